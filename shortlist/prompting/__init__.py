@@ -1,0 +1,1 @@
+"""Render, ask, parse and decide."""

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def private_environment(tmp_path_factory, monkeypatch):
+    """No test sees the developer's keys, servers or reply cache."""
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "VLLM_API"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SHORTLIST_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not beside this checkout")
+    return SHARED_DATA
