@@ -1,1 +1,59 @@
 """Texts to calibrated class probabilities."""
+
+import copy
+from importlib import import_module
+from typing import Any
+
+from shortlist.errors import ShortlistError, require_choice
+from shortlist.scorers.base import Scorer, State
+
+_CLASSICAL = ("bow-svm", "bow-lr", "tfidf-svm", "tfidf-lr")
+SCORER_NAMES = (
+    "hybrid",
+    "hybrid:HF_ID_OR_DIR",
+    "lexical",
+    *_CLASSICAL,
+    "random",
+    "support",
+    "encoder:HF_ID_OR_DIR",
+)
+# A model file can pick from this table only. Each module is imported when first needed.
+_KINDS = {
+    "hybrid": ("hybrid", "HybridScorer"),
+    "lexical": ("hybrid", "LexicalScorer"),
+    "classical": ("classical", "ClassicalScorer"),
+    "random": ("naive", "RandomScorer"),
+    "support": ("naive", "SupportScorer"),
+    "estimator": ("estimator", "EstimatorScorer"),
+    "encoder": ("encoder", "EncoderScorer"),
+}
+
+
+def make_scorer(spec: Any) -> Scorer:
+    """A new scorer, ready to fit, from a name, a scikit-learn classifier or a Scorer to copy."""
+    if isinstance(spec, Scorer):
+        return copy.deepcopy(spec)
+    if not isinstance(spec, str):
+        return _scorer_class("estimator")(spec)
+    kind, _, model = spec.partition(":")
+    if kind in ("hybrid", "encoder") and model:
+        return _scorer_class(kind)(model)
+    require_choice("scorer", spec, SCORER_NAMES)
+    if spec in _CLASSICAL:
+        return _scorer_class("classical")(*spec.split("-"))
+    return _scorer_class(spec)()
+
+
+def restore_scorer(kind: str, state: State) -> Scorer:
+    """The fitted scorer that had this `kind` and `state()`."""
+    if kind not in _KINDS:
+        raise ShortlistError(
+            f"This model uses the scorer {kind!r}, which this release does not have. "
+            "Upgrade Shortlist, or fit the model again."
+        )
+    return _scorer_class(kind).from_state(state)
+
+
+def _scorer_class(kind: str) -> Any:
+    module, name = _KINDS[kind]
+    return getattr(import_module(f"{__name__}.{module}"), name)

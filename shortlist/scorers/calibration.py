@@ -1,0 +1,75 @@
+"""Logits to calibrated probabilities. A logit of -inf marks a class with no example."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, log_softmax, softmax
+
+_MAX_LOG_SCALE = 5.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Softmax at a temperature or, for multi-label tasks, a sigmoid for each label."""
+
+    scale: np.ndarray  # (classes,)
+    offset: np.ndarray  # (classes,)
+    multi_label: bool
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        scaled = logits * self.scale + self.offset
+        if self.multi_label:
+            return expit(scaled)
+        scaled[np.isneginf(scaled).all(axis=1)] = 0  # nothing was learnt: all are as likely
+        return softmax(scaled, axis=1)
+
+
+def no_calibration(n_classes: int, multi_label: bool) -> Calibration:
+    return Calibration(np.ones(n_classes), np.zeros(n_classes), multi_label)
+
+
+def fit_calibration(logits: np.ndarray, y: np.ndarray, *, sharpen: bool = True) -> Calibration:
+    """Fit on held-out logits. Without `sharpen`, no probability becomes more extreme.
+
+    Each parameter has a standard normal prior, so a few rows cannot cause overconfidence.
+    """
+    n_classes = logits.shape[1]
+    if y.ndim == 2:
+        return _fit_sigmoids(logits, y) if sharpen else no_calibration(n_classes, True)
+    # An unlabelled row, or one whose class was never seen, says nothing of the temperature.
+    usable = (y >= 0) & np.isfinite(logits[np.arange(len(y)), y])
+    logits, y = logits[usable], y[usable]
+
+    def loss(log_scale: float) -> float:
+        log_p = log_softmax(logits * np.exp(log_scale), axis=1)
+        return log_scale**2 / 2 - log_p[np.arange(len(y)), y].sum()
+
+    bounds = (-_MAX_LOG_SCALE, _MAX_LOG_SCALE if sharpen else 0.0)
+    best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-4}).x
+    return Calibration(np.full(n_classes, np.exp(best)), np.zeros(n_classes), False)
+
+
+def _fit_sigmoids(logits: np.ndarray, y: np.ndarray) -> Calibration:
+    """Platt scaling with a shared part and a part a label, so rare labels borrow strength."""
+    usable = np.isfinite(logits)
+    logits = np.where(usable, logits, 0)
+
+    def unpack(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = parameters.reshape(2, -1)
+        log_scale, offset = parts[:, :1] + parts[:, 1:]
+        return np.exp(log_scale), offset
+
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scale, offset = unpack(parameters)
+        scaled = logits * scale + offset
+        loss = ((np.logaddexp(0, scaled) - y * scaled) * usable).sum()
+        residual = (expit(scaled) - y) * usable
+        by_label = np.stack([(residual * logits).sum(axis=0) * scale, residual.sum(axis=0)])
+        gradient = np.column_stack([by_label.sum(axis=1), by_label]).ravel()
+        return loss + parameters @ parameters / 2, gradient + parameters
+
+    start = np.zeros(2 * (1 + logits.shape[1]))
+    bounds = [(-2 * _MAX_LOG_SCALE, 2 * _MAX_LOG_SCALE)] * len(start)
+    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return Calibration(*unpack(best), multi_label=True)

@@ -1,0 +1,72 @@
+"""Which training rows can be shots, and a cheap TF-IDF cosine to them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+
+from shortlist.scorers.base import TrainingSet
+
+MAX_POOL_ROWS = 20_000
+_CHUNK_ROWS = 500
+# Hashing needs no vocabulary, so words that training never saw still count towards a text's
+# length. A text of symbols alone is one token, and thus still equal to itself.
+_HASHER = HashingVectorizer(
+    token_pattern=r"\w+|^\W+$", n_features=2**18, alternate_sign=False, norm=None, dtype=np.float32
+)
+
+
+def choose_pool(data: TrainingSet) -> np.ndarray:
+    """Every row or, past the cap, a row of each class, then a second of each, and so on."""
+    n_rows = len(data.texts)
+    if n_rows <= MAX_POOL_ROWS:
+        return np.arange(n_rows)
+    order = np.random.default_rng(data.seed).permutation(n_rows)
+    turn = np.full(n_rows, n_rows)
+    for target in data.targets:
+        y = target.y[order]
+        # Rows with none of the labels are shots too.
+        classes = [*y.T, ~y.any(axis=1)] if y.ndim == 2 else (y == c for c in np.unique(y[y >= 0]))
+        for members in classes:
+            rows = order[members]
+            turn[rows] = np.minimum(turn[rows], np.arange(len(rows)))
+    size = max(MAX_POOL_ROWS, int((turn == 0).sum()))
+    return np.sort(order[np.argsort(turn[order], kind="stable")[:size]])
+
+
+def count_words(texts: Sequence[str]) -> csr_matrix:
+    if not len(texts):
+        return csr_matrix((0, _HASHER.n_features), dtype=np.float32)
+    # The hasher takes UTF-8, which cannot spell a lone surrogate.
+    return _HASHER.transform(text.encode(errors="replace") for text in texts)
+
+
+class WordIndex:
+    """Cosines of TF-IDF word vectors, with the IDF of the pool."""
+
+    def __init__(self, pool_counts: csr_matrix) -> None:
+        self.pool_counts = pool_counts
+        self._tfidf = TfidfTransformer(sublinear_tf=True).fit(pool_counts)
+        self._pool_by_word = self._tfidf.transform(pool_counts).T.tocsr()
+
+    def to_pool(self, texts: Sequence[str]) -> np.ndarray:
+        return (self._vectors(texts) @ self._pool_by_word).toarray()
+
+    def between(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
+        return (self._vectors(texts) @ self._vectors(others).T).toarray()
+
+    def nearest(
+        self, texts: Sequence[str], groups: np.ndarray, pool_groups: np.ndarray
+    ) -> np.ndarray:
+        """Each text's similarity to the closest pool row outside its own group."""
+        nearest = np.zeros(len(texts), dtype=np.float32)
+        for start in range(0, len(texts), _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            foreign = groups[chunk, None] != pool_groups
+            nearest[chunk] = self.to_pool(texts[chunk]).max(axis=1, where=foreign, initial=0)
+        return nearest
+
+    def _vectors(self, texts: Sequence[str]) -> csr_matrix:
+        counts = count_words(texts)
+        return self._tfidf.transform(counts, copy=False) if len(texts) else counts
