@@ -1,0 +1,5 @@
+"""The default scorers: kernel ridge over n-grams and embeddings, then a reranker."""
+
+from shortlist.scorers.hybrid.scorer import HybridScorer, LexicalScorer
+
+__all__ = ["HybridScorer", "LexicalScorer"]

@@ -1,0 +1,201 @@
+"""Cosine similarity of TF-IDF vectors over words, word pairs and character n-grams.
+
+A text is the set of its *terms*, which are words and pairs of neighbouring words, and a term is a
+bag of hashed n-grams. So the costly steps run once per distinct term of a batch, not per text.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from shortlist.scorers.base import State
+
+MAX_CHARS = 4_000  # read from each text; bounds time and memory for whole documents
+CHAR_NGRAMS = (3, 4, 5)
+WORD_WEIGHT = 2.0  # of a whole word, where one of its character n-grams has 1
+PAIR_WEIGHT = 1.5
+_CHUNK_CHARS = 40_000
+_CHUNK_ROWS = 256
+
+# Not \w, which would cut Indic and Arabic words at every vowel sign.
+_PUNCTUATION = r"\x00-/:-@\[-`{-\xbf\u2000-\u206f\u3000-\u303f\u060c\u061f\u0964"
+_ONE_CHAR_WORDS = r"?!$%€\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0003134f"
+_WORD = re.compile(rf"[^\s{_PUNCTUATION}{_ONE_CHAR_WORDS}]+|[{_ONE_CHAR_WORDS}]")
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_SEPARATOR = "\0"
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text[:MAX_CHARS]).casefold())
+
+
+def chunks(texts: Sequence[str]) -> Iterator[slice]:
+    """Runs of texts small enough that their dense working arrays stay in the CPU's cache."""
+    start = size = 0
+    for end, text in enumerate(texts, 1):
+        size += min(len(text), MAX_CHARS)
+        if size >= _CHUNK_CHARS or end - start == _CHUNK_ROWS or end == len(texts):
+            yield slice(start, end)
+            start, size = end, 0
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A batch of texts as terms. Entries keep their order in the text, so that sums over them
+    round in the same way whatever else is in the batch."""
+
+    of_texts: csr_array  # (texts, terms)
+    ngrams: csr_array  # (terms, keys)
+    keys: np.ndarray  # the sorted hashes of the batch's n-grams
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Self:
+        rows = []
+        for text in texts:
+            found = words(text) or [""]
+            rows.append(dict.fromkeys(chain(found, map(" ".join, pairwise(found)))))
+        flat = list(chain.from_iterable(rows))
+        numbers = {term: number for number, term in enumerate(dict.fromkeys(flat))}
+        columns = np.fromiter(map(numbers.__getitem__, flat), np.int32, len(flat))
+        starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+        of_texts = csr_array(
+            (np.ones(len(flat), np.float32), columns, starts), (len(rows), len(numbers))
+        )
+        return cls(of_texts, *_hash_ngrams(list(numbers)))
+
+
+def _hash_ngrams(terms: list[str]) -> tuple[csr_array, np.ndarray]:
+    """Every term is one n-gram, and a single word also has its character n-grams."""
+    joined = f"<{f'>{_SEPARATOR}<'.join(terms)}>{_SEPARATOR}"
+    codes = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), np.uint32).astype(np.uint64)
+    ends = np.flatnonzero(codes == ord(_SEPARATOR))
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    owner = np.repeat(np.arange(len(terms)), ends - starts + 1)
+    position = np.arange(len(codes))
+    whole = np.add.reduceat(
+        _mix(codes + ((position - starts[owner]).astype(np.uint64) << 32)), starts
+    )
+    is_pair = np.zeros(len(terms), bool)
+    is_pair[owner[codes == ord(" ")]] = True
+
+    room = np.where(is_pair[owner], 0, ends[owner] - position)
+    hashes, owners = [whole], [np.arange(len(terms))]
+    rolling = np.zeros(len(codes), np.uint64)
+    for size in range(1, max(CHAR_NGRAMS) + 1):
+        position = position[room[position] >= size]
+        rolling[position] = _mix(rolling[position] + codes[position + size - 1])
+        if size in CHAR_NGRAMS:
+            hashes.append(rolling[position])
+            owners.append(owner[position])
+    all_owners = np.concatenate(owners)
+    weights = np.ones(len(all_owners), np.float32)
+    weights[: len(terms)] = np.where(is_pair, PAIR_WEIGHT, WORD_WEIGHT)
+    keys, columns = np.unique((np.concatenate(hashes) >> 32).astype(np.uint32), return_inverse=True)
+    coordinates = all_owners.astype(np.int32), columns.astype(np.int32)
+    return csr_array((weights, coordinates), (len(terms), len(keys))), keys
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    values = values * _MULTIPLIER
+    return (values ^ (values >> 29)) * _MULTIPLIER
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """TF-IDF vectors, kept as terms. A text's unit vector is its terms' sum over its norm."""
+
+    terms: Terms
+    norms: np.ndarray
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """How many training texts hold each n-gram; those in fewer than two are not listed."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+    n_texts: int
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Self:
+        keys, counts = [], []
+        for chunk in chunks(texts):
+            terms = Terms.of(texts[chunk])
+            keys.append(terms.keys)
+            counts.append(np.bincount((terms.of_texts @ terms.ngrams).indices))
+        distinct, number = np.unique(np.concatenate(keys), return_inverse=True)
+        totals = np.bincount(number, np.concatenate(counts)).astype(np.int32)
+        return cls(distinct[totals > 1], totals[totals > 1], len(texts))
+
+    def vectors(self, texts: Sequence[str]) -> Vectors:
+        """Unseen n-grams count towards the norm, as a training text's own rare n-grams do."""
+        terms = Terms.of(texts)
+        places, known = _find(self.keys, terms.keys)
+        counts = np.ones(len(terms.keys))
+        counts[known] = self.counts[places[known]]
+        idf = (1 + np.log((1 + self.n_texts) / (1 + counts))).astype(np.float32)
+        terms.ngrams.data *= idf[terms.ngrams.indices]
+        summed = terms.of_texts @ terms.ngrams
+        return Vectors(terms, np.sqrt(np.add.reduceat(summed.data**2, summed.indptr[:-1])))
+
+
+def _find(sorted_keys: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each key would stand, and whether it is there."""
+    places = np.searchsorted(sorted_keys, keys)
+    known = places < len(sorted_keys)
+    known[known] = sorted_keys[places[known]] == keys[known]
+    return places, known
+
+
+@dataclass(frozen=True)
+class Index:
+    """For each n-gram, its weight in the unit vectors of some fixed texts."""
+
+    keys: np.ndarray
+    postings: csr_array  # (keys, texts)
+
+    @classmethod
+    def of(cls, vectors: Vectors) -> Self:
+        summed = vectors.terms.of_texts @ vectors.terms.ngrams
+        summed.data /= np.repeat(vectors.norms, np.diff(summed.indptr))
+        return cls(vectors.terms.keys, summed.T.tocsr())
+
+    def cosines(self, vectors: Vectors) -> np.ndarray:
+        """(texts, indexed texts) float32."""
+        terms = vectors.terms
+        places, known = _find(self.keys, terms.keys)
+        ngrams = _select(terms.ngrams, known, places, len(self.keys))
+        matches = _unsummed_product(ngrams, self.postings)
+        # Terms that match much are summed once into dense rows; the rest are scattered.
+        common = np.diff(matches.indptr) > matches.shape[1] // 4
+        dense = matches[np.flatnonzero(common)].toarray()
+        products = _select(terms.of_texts, common, np.cumsum(common) - 1, len(dense)) @ dense
+        rare = _select(terms.of_texts, ~common, np.arange(len(common)), len(common))
+        products += _unsummed_product(rare, matches).toarray()
+        products /= vectors.norms[:, None]
+        return products
+
+    def state(self) -> State:
+        return {"keys": self.keys, "postings": self.postings}
+
+
+def _select(matrix: csr_array, keep: np.ndarray, renumbered: np.ndarray, width: int) -> csr_array:
+    """Keep some columns under new numbers, with each row's entries in the order they had."""
+    kept = keep[matrix.indices]
+    starts = np.concatenate([[0], np.cumsum(kept)]).astype(np.int32)[matrix.indptr]
+    columns = renumbered[matrix.indices[kept]].astype(np.int32)
+    return csr_array((matrix.data[kept], columns, starts), (matrix.shape[0], width))
+
+
+def _unsummed_product(left: csr_array, right: csr_array) -> csr_array:
+    """`left @ right` with repeated entries left unsummed, which is several times faster."""
+    rows = right[left.indices]
+    rows.data *= np.repeat(left.data, np.diff(rows.indptr))
+    shape = left.shape[0], right.shape[1]
+    return csr_array((rows.data, rows.indices, rows.indptr[left.indptr]), shape)
