@@ -1,0 +1,178 @@
+"""Score choices, or write a line, with a causal language model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from shortlist.errors import ShortlistError
+from shortlist.prompting.backends.base import Question, Reply
+from shortlist.prompting.backends.errors import redact
+from shortlist.prompting.backends.framing import Framing
+
+Tokens = tuple[int, ...]
+
+
+class CausalModel:
+    def __init__(self, folder: Path) -> None:
+        self._device, self._dtype = _hardware()
+        self._model, tokenizer = _read(folder, self._dtype)
+        self._model.to(self._device)
+        self._framing = Framing(folder, tokenizer)
+        self._stops = self._model.generation_config.eos_token_id or []
+        self._ends = torch.tensor(sorted({*self._stops, *self._framing.line_breaks()}))
+        config = self._model.config.get_text_config()
+        # A mask of ours would replace the model's own sliding window.
+        self._longest_tree = getattr(config, "sliding_window", None) or float("inf")
+        if not self._takes_tree_mask():
+            self._longest_tree = 0
+
+    @torch.inference_mode()
+    def answer(self, question: Question, form: str, cap: int | None, window: int | None) -> Reply:
+        prompt, within_line = self._framing.prompt(question.prompt, form)
+        choices = [self._framing.choice(choice, within_line) for choice in question.choices]
+        room = float("inf") if window is None else window - len(prompt)
+        if room < max(map(len, choices), default=1):
+            return Reply(failure="too_long")
+        if not choices:
+            assert cap is not None
+            return self._write_line(prompt, int(min(cap, room)))
+        in_one_pass = len(prompt) + max(map(len, choices)) <= self._longest_tree
+        scores = self._score(prompt, choices) if in_one_pass else self._score_apart(prompt, choices)
+        if not scores.isfinite().all():
+            raise RuntimeError("the model gave scores that are not numbers")
+        best = int(scores.argmax())
+        return Reply(
+            question.choices[best],
+            log_likelihoods=tuple(scores.tolist()),
+            prompt_tokens=len(prompt),
+            reply_tokens=len(choices[best]),
+        )
+
+    def _score(self, prompt: list[int], choices: Sequence[Tokens]) -> torch.Tensor:
+        """One pass over the prompt and a tree of the choices, whose branches see only their own."""
+        # Node 0 is the prompt's last token. Every other node is a choice's first few tokens.
+        nodes: dict[Tokens, int] = {(): 0}
+        for choice in choices:
+            for length in range(1, len(choice) + 1):
+                nodes.setdefault(choice[:length], len(nodes))
+        paths = [[nodes[choice[:n]] for n in range(len(choice) + 1)] for choice in choices]
+        root, branches = len(prompt) - 1, list(nodes)[1:]
+        size = root + len(nodes)
+        visible = torch.ones(size, size, dtype=torch.bool).tril()
+        visible[root:, root:] = False
+        for path in paths:
+            at = torch.tensor(path) + root
+            visible[at[:, None], at] = at[:, None] >= at
+        mask = torch.zeros(size, size, dtype=self._dtype)
+        mask.masked_fill_(~visible, torch.finfo(self._dtype).min)
+        log_probs = self._log_probs(
+            prompt + [branch[-1] for branch in branches],
+            len(nodes),
+            attention_mask=mask[None, None].to(self._device),
+            position_ids=self._row([*range(len(prompt)), *(root + len(b) for b in branches)]),
+        )
+        return torch.stack(
+            [
+                self._total(log_probs[path], choice)
+                for path, choice in zip(paths, choices, strict=True)
+            ]
+        )
+
+    def _score_apart(self, prompt: list[int], choices: Sequence[Tokens]) -> torch.Tensor:
+        """A pass for each choice, for models that cannot take a mask."""
+        return torch.stack(
+            [self._total(self._log_probs([*prompt, *c], len(c) + 1), c) for c in choices]
+        )
+
+    def _total(self, log_probs: torch.Tensor, choice: Tokens) -> torch.Tensor:
+        # The reply must also end there, or `nuts` would always beat `nuts and seeds`.
+        ending = log_probs[-1, self._ends].logsumexp(0)
+        return log_probs[range(len(choice)), list(choice)].sum() + ending
+
+    def _log_probs(self, tokens: list[int], keep: int, **inputs: Any) -> torch.Tensor:
+        output = self._model(self._row(tokens), use_cache=False, logits_to_keep=keep, **inputs)
+        return output.logits[0, -keep:].float().log_softmax(-1).cpu()
+
+    def _row(self, values: list[int]) -> torch.Tensor:
+        return torch.tensor([values], device=self._device)
+
+    @torch.inference_mode()
+    def _takes_tree_mask(self) -> bool:
+        """Whether a branch's score is the same whatever lies before it.
+
+        Recurrent layers and ALiBi ignore the mask or the positions, some without an error.
+        """
+        prompt, _ = self._framing.prompt("one, two, three, four,", "completion")
+        last, one, other = (
+            self._framing.choice(text, True) for text in ("five, six", "red dog ran", "A B C")
+        )
+        length = min(len(one), len(other))
+        try:
+            scores = [self._score(prompt, [c[:length], last])[1] for c in (one, other)]
+            alone = self._score_apart(prompt, [last])[0]
+        except (RuntimeError, ValueError, TypeError, IndexError):
+            return False
+        rounding = 1e-3 if self._dtype == torch.float32 else 0.25
+        return bool(abs(scores[0] - scores[1]) < 1e-3 and abs(scores[0] - alone) < rounding)
+
+    def _write_line(self, prompt: list[int], cap: int) -> Reply:
+        def line_is_done(tokens: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
+            text = self._framing.decode(tokens[0, len(prompt) :].tolist())
+            return torch.tensor(["\n" in text.lstrip()], device=self._device)
+
+        row = self._row(prompt)
+        written = self._model.generate(
+            row,
+            attention_mask=torch.ones_like(row),
+            max_new_tokens=cap,
+            stopping_criteria=transformers.StoppingCriteriaList([line_is_done]),
+        )[0, len(prompt) :].tolist()
+        line, line_break, _ = self._framing.decode(written).lstrip().partition("\n")
+        failure = "" if line else "empty_reply"
+        if not line_break and written[-1] not in self._stops:
+            failure = "truncated"
+        return Reply(line.strip(), None, failure, len(prompt), len(written))
+
+
+def _hardware() -> tuple[str, torch.dtype]:
+    """The best device, with bfloat16 only where it is native: emulated, it is far slower."""
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return "cuda", torch.bfloat16 if native else torch.float32
+    if torch.backends.mps.is_available():
+        return "mps", torch.float32
+    native = torch.cpu._is_avx512_bf16_supported()
+    return "cpu", torch.bfloat16 if native else torch.float32
+
+
+def _read(folder: Path, dtype: torch.dtype) -> tuple[Any, Any]:
+    logging = transformers.utils.logging
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    local = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **local
+        )
+        if report["missing_keys"]:
+            raise ValueError("it lacks weights that a causal language model needs")
+    except Exception as error:
+        raise ShortlistError(
+            f"The model in {folder} cannot be loaded: {redact(str(error))}. It must be a causal "
+            "language model that transformers knows, saved as safetensors."
+        ) from None
+    finally:
+        if had_bars:
+            logging.enable_progress_bar()
+    # Greedy, whatever sampling the model's authors suggest.
+    ends = model.generation_config.eos_token_id
+    ends = [*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id]
+    ends = [end for end in ends if end is not None]
+    model.generation_config = transformers.GenerationConfig(
+        do_sample=False, eos_token_id=ends or None, pad_token_id=next(iter(ends), 0)
+    )
+    return model, tokenizer

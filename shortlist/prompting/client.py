@@ -1,0 +1,88 @@
+"""An LLM, however it is reached."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from threading import Lock
+from typing import Any
+
+from shortlist.errors import ShortlistError
+from shortlist.prompting.backends import open_backend
+from shortlist.prompting.journal import Journal, journal_path
+from shortlist.prompting.options import LLMOptions
+from shortlist.prompting.sender import Gate
+from shortlist.prompting.session import Session
+from shortlist.prompting.usage import Prices
+
+__all__ = ["LLM", "Session"]
+
+
+class LLM:
+    """An LLM and its journal. Constructing one loads no model and sends nothing.
+
+    `spec` is `local`, `local:HF_ID_OR_DIR`, `vllm:MODEL`, `openai:MODEL`,
+    `langchain:PROVIDER:MODEL`, a LangChain chat model, or a function from prompt to reply.
+    """
+
+    def __init__(self, spec: Any, options: LLMOptions | None = None) -> None:
+        self.options = options or LLMOptions()
+        self._spec = spec
+        self._backend = open_backend(spec, self.options)
+        self.name = self._backend.name
+        self._prices = Prices(self._backend)
+        self._gate = Gate(self._backend)
+        self._opening = Lock()
+        self._opened: Journal | None = None
+        if self.options.max_cost is not None and self.price(0, 0) is None:
+            raise ShortlistError(
+                f"max_cost needs a price, and none is known for {self.name}. Give input_price "
+                "and output_price (dollars a million tokens), or use max_requests."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy opens connections of its own, and reads its key from its own environment.
+        return LLM, (self._spec, self.options)
+
+    def __repr__(self) -> str:
+        return f"LLM({self.name!r})"
+
+    @property
+    def persistent(self) -> bool:
+        """Whether replies are kept on disk. Otherwise they last as long as this object."""
+        return self._backend.persistent
+
+    @cached_property
+    def identity(self) -> str:
+        """All that determines a reply, besides the question and the token cap. Never a key."""
+        return json.dumps(self._backend.describe(), sort_keys=True)
+
+    def count_tokens(self, text: str) -> int:
+        """Exact for an embedded model, and otherwise an estimate that errs high."""
+        return self._backend.count_tokens(text)
+
+    def prompt_limit(self, choices: Sequence[str] = (), offline: bool = False) -> int | None:
+        """The tokens that a prompt may take, if known. With `offline`, no server is asked."""
+        window = self.options.context_window or self._backend.context_window(offline)
+        return None if window is None else max(0, window - self._backend.reply_room(choices))
+
+    def price(self, prompt_tokens: int, reply_tokens: int) -> float | None:
+        """In dollars, or None where no price is known."""
+        return self._prices.cost(prompt_tokens, reply_tokens)
+
+    def session(self) -> Session:
+        return Session(self._backend, self._journal, self._gate, self._prices)
+
+    def remember(self, key: str, value: dict[str, Any]) -> None:
+        """Keep a small JSON record about this LLM, beside its replies."""
+        self._journal.remember(key, value)
+
+    def recall(self, key: str) -> dict[str, Any] | None:
+        return self._journal.recall(key)
+
+    @property
+    def _journal(self) -> Journal:
+        with self._opening:
+            if self._opened is None:
+                path = journal_path(self.options.cache_dir) if self.persistent else None
+                self._opened = Journal(path, self.identity)
+            return self._opened
