@@ -1,0 +1,49 @@
+"""Cell values as the formats with fewer types hold them."""
+
+import base64
+import json
+from datetime import date, time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def plain(value: Any) -> Any:
+    """A built-in value for a NumPy one, and None for every kind of missing value."""
+    if type(value) is str:
+        return value
+    if isinstance(value, np.datetime64):
+        value = pd.Timestamp(value)
+    elif isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value):
+        return None
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return value
+
+
+def as_text(value: Any) -> str:
+    """The text for a value that went through `plain`."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool | list | dict):
+        return as_json(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return str(value)
+
+
+as_json = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
+
+
+def encodable(text: str) -> str:
+    """Spell out half an emoji, which JSON can hold and UTF-8 cannot, as its JSON escape."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

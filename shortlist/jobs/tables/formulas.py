@@ -1,0 +1,22 @@
+"""Keep a spreadsheet from running the cells of a CSV file, in a way that can be undone."""
+
+import re
+from collections.abc import Collection
+
+# Leading apostrophes are looked past, so `'=1` is guarded too and the mapping stays one to one.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠].)", re.DOTALL)
+_NUMBER = re.compile(r"'* *[+-][.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?%? *")
+
+
+def guard(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guard(cell) != cell else cell
+
+
+def is_our_output(columns: Collection[str]) -> bool:
+    return any(
+        name.endswith("_pred") and name.removesuffix("pred") + "set" in columns for name in columns
+    )

@@ -1,0 +1,84 @@
+"""An open table, whatever its format."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from shortlist.errors import ShortlistError
+from shortlist.jobs.tables.header import fold
+from shortlist.limits import MAX_COLUMNS, MAX_TEXT_CHARS
+
+Row = Sequence[Any]
+
+
+@dataclass
+class Table:
+    """Named columns, and rows that can be read any number of times.
+
+    Frames have dtype `object`, so that no value is converted, and are indexed by row number from
+    0 across chunks. An empty cell is `""` in CSV and TSV, and `None` elsewhere.
+    """
+
+    name: str
+    columns: list[str]
+    n_rows: int
+    rows: Callable[[], Iterator[Row]]
+    path: Path | None = None  # None for standard input.
+    arrow_schema: Any = None  # Only Parquet has one.
+
+    def column(self, name: str) -> str:
+        """Give the table's own spelling of a column name."""
+        if name in self.columns:
+            return name
+        matches = [column for column in self.columns if fold(column) == fold(name)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise ShortlistError(
+                f"In {self.name}, {name!r} could mean {_listed(matches)}. Give the exact name."
+            )
+        raise ShortlistError(
+            f"{self.name} has no column {name!r}. Its columns are: {_listed(self.columns)}."
+        )
+
+    def chunks(self, size: int) -> Iterator[pd.DataFrame]:
+        """Stream frames of up to `size` rows; a table with no rows gives one empty frame."""
+        if size < 1:
+            raise ShortlistError(f"The chunk size must be at least 1, not {size}.")
+        rows, start = self.rows(), 0
+        while (chunk := list(islice(rows, size))) or start == 0:
+            yield self._frame(chunk, start)
+            start += size
+
+    def read(self) -> pd.DataFrame:
+        return self._frame(list(self.rows()), 0)
+
+    def _frame(self, rows: list[Row], start: int) -> pd.DataFrame:
+        index = pd.RangeIndex(start, start + len(rows))
+        return pd.DataFrame(rows, columns=self.columns, index=index, dtype=object)
+
+
+def _listed(names: Sequence[str], most: int = 50) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(name[:80]) for name in names[:most]) + more
+
+
+def check_width(name: str, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ShortlistError(
+            f"{name} has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. "
+            "Remove those that you don't need."
+        )
+
+
+def check_lengths(name: str, unit: str, number: int, cells: Iterable[object]) -> None:
+    for cell in cells:
+        if isinstance(cell, str) and len(cell) > MAX_TEXT_CHARS:
+            raise ShortlistError(
+                f"{name}, {unit} {number}: a text has {len(cell):,} characters; "
+                f"the limit is {MAX_TEXT_CHARS:,}. Shorten or split it."
+            )
