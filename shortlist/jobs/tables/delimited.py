@@ -98,6 +98,7 @@ def _find_layout(file: TextFile, wanted: Sequence[str], usual_delimiter: str) ->
             layout.header.n_wanted,
             layout.is_grid,
             layout.regularity,
+            -layout.header.index,
             len(layout.names),
         ),
     )
@@ -118,12 +119,9 @@ def _try_dialect(file: TextFile, dialect: _Dialect, wanted: Sequence[str]) -> _L
 
 def _table(file: TextFile, layout: _Layout) -> Table:
     width, guarded = len(layout.names), is_our_output(layout.names)
-    fenced = layout.head[0][0].startswith(FENCE)
 
     def body() -> Iterator[list[str]]:
         for line, row in islice(_records(file, layout.dialect), layout.header.index + 1, None):
-            if fenced and row == [FENCE]:
-                continue
             if len(row) != width:
                 if "".join(row[width:]).strip():
                     raise ShortlistError(
@@ -146,7 +144,7 @@ def _records(file: TextFile, dialect: _Dialect) -> Iterator[tuple[int, list[str]
     """Each row that is not empty, with the line on which it starts."""
     # The limit is global to the process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_TEXT_CHARS))
-    line, end = "", dialect.skip_lines
+    line, end, fenced = "", dialect.skip_lines, False
 
     def lines() -> Iterator[str]:
         nonlocal line, end
@@ -173,7 +171,9 @@ def _records(file: TextFile, dialect: _Dialect) -> Iterator[tuple[int, list[str]
         content = "".join(row)
         if len(content) > MAX_TEXT_CHARS:
             check_lengths(file.name, "line", start, row)
-        if content and not content.isspace():
+        if (start == 1 and content.startswith(FENCE)) or (fenced and content == FENCE):
+            fenced = True  # Copied from a chat or a README.
+        elif content and not content.isspace():
             yield start, row
 
 

@@ -15,7 +15,6 @@ _NUMBER_OR_DATE = re.compile(r"[\d\s.,:/+-]+")
 class Header:
     index: int  # Among the rows that are not empty.
     n_wanted: int  # How many of the wanted names it holds.
-    spans_rows: bool  # Whether it reaches as far right as the rows below it.
 
 
 def fold(name: object) -> str:
@@ -30,26 +29,33 @@ def is_blank(cell: object) -> bool:
 def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header:
     """Choose among the first rows that are not empty: by the wanted names, else by shape."""
     names = {fold(name) for name in wanted}
-    filled = [[i for i, cell in enumerate(row) if not is_blank(cell)] for row in rows]
-    extents = [cells[-1] + 1 for cells in filled]
-    candidates = [
-        Header(
-            index,
-            len(names.intersection(fold(row[i]) for i in filled[index])),
-            extents[index] >= median_low(extents[index + 1 :] or [0]),
-        )
-        for index, row in enumerate(rows)
-    ]
-    # The last row spans the rows below it only because there are none.
-    best = max(candidates, key=lambda h: (h.n_wanted, h.spans_rows and h.index < len(rows) - 1))
-    if best.n_wanted:
-        return best
-    for header, row, cells in zip(candidates, rows, filled, strict=True):
-        is_title = len(cells) <= 2 and not header.spans_rows
-        if not is_title:
-            has_values = any(_NUMBER_OR_DATE.fullmatch(str(row[i])) for i in cells)
-            return candidates[0] if has_values else header
-    return candidates[0]
+    filled = [{i: fold(cell) for i, cell in enumerate(row) if not is_blank(cell)} for row in rows]
+    extents = [max(cells) + 1 for cells in filled]
+
+    def holds_values(index: int) -> bool:
+        return any(map(_NUMBER_OR_DATE.fullmatch, filled[index].values()))
+
+    def is_title(index: int) -> bool:
+        """One cell, or a `key, value` pair, above wider rows."""
+        cells, below = filled[index], extents[index + 1 :]
+        is_short = list(cells) in ([0], [0, 1])
+        return is_short and bool(below) and extents[index] < median_low(below)
+
+    def n_wanted(index: int) -> int:
+        found = names.intersection(filled[index].values())
+        if found and any(len(above) >= len(filled[index]) for above in filled[:index]):
+            # It may be a row of data in which a cell happens to read `text`.
+            others = (cells for cells in filled if cells != filled[index])
+            if holds_values(index) or any(found <= set(cells.values()) for cells in others):
+                return 0
+        return len(found)
+
+    indexes = range(len(rows))
+    best = max(indexes, key=lambda i: (n_wanted(i), not is_title(i) and i < len(rows) - 1))
+    if n_wanted(best):
+        return Header(best, n_wanted(best))
+    first = next(i for i in indexes if not is_title(i))
+    return Header(0 if holds_values(first) else first, 0)
 
 
 def unique_names(cells: Sequence[Any]) -> list[str]:

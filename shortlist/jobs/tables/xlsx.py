@@ -72,10 +72,10 @@ def _load_sheets(path: Path, name: str, sheet_name: str | None) -> list[Calamine
                     f"{name} has no sheet {sheet_name!r}. "
                     f"Its sheets are: {', '.join(repr(s.name) for s in sheets)}."
                 )
-            return [book.get_sheet_by_name(sheet.name) for sheet in chosen]
+            return [book.get_sheet_by_name(s.name, load_merged_cells=False) for s in chosen]
     except CalamineError as error:
         raise ShortlistError(
-            f"{name} is damaged, has a password, or is not a workbook ({error}). "
+            f"{name} is damaged, too large, locked with a password, or not a workbook ({error}). "
             "Save it again as .xlsx or .csv."
         ) from error
 
