@@ -177,8 +177,8 @@ class Sender:
                     failure="timeout",
                     retry=self._backend.remote,
                 ) from None
-            except RequestFailed:
-                self._failures_in_a_row += 1
+            except RequestFailed as error:
+                self._failures_in_a_row += ATTEMPTS if error.retried else 1
                 raise
             finally:
                 self._reserved -= reserved

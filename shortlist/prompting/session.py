@@ -125,7 +125,7 @@ class Session:
             if not self._ending:
                 self._end(error)
         finally:
-            self._workers.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._workers.discard(asyncio.current_task())
 
     async def _settle(self, item: _Item) -> None:
         with self._lock:

@@ -43,9 +43,9 @@ def _from_string(spec: str, options: LLMOptions) -> Backend:
         raise ShortlistError(f"The LLM {spec!r} names no model. Write one of: {_SPECS}.")
     if kind == "langchain":
         require_extra("langchain", "langchain")
-        from shortlist.prompting.backends.langchain import LangChainBackend
+        from shortlist.prompting.backends.langchain_named import NamedLangChainBackend
 
-        return LangChainBackend(model, options)
+        return NamedLangChainBackend(model, options)
     from shortlist.prompting.backends.http import OpenAIBackend, VLLMBackend
 
     return (VLLMBackend if kind == "vllm" else OpenAIBackend)(model, options)

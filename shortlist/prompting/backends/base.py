@@ -59,6 +59,8 @@ class RequestFailed(Exception):
         self.retry = retry
         self.wait = wait
         self.rate_limited = rate_limited
+        # Set where the backend's own client has already retried in vain.
+        self.retried = False
 
 
 class AskAgain(Exception):
