@@ -47,7 +47,7 @@ class BaselineScorer(Scorer):
             self._calibrate(task_logits, target.y[rows])
             for task_logits, target in zip(logits, data.targets, strict=True)
         ]
-        self.pool = choose_pool(data)
+        self.pool = choose_pool([target.y for target in data.targets], data.seed)
         self._index = WordIndex(count_words([data.texts[row] for row in self.pool]))
         nearest = self._index.nearest(
             [data.texts[row] for row in rows], data.groups[rows], data.groups[self.pool]

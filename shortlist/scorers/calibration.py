@@ -37,23 +37,27 @@ def fit_calibration(logits: np.ndarray, y: np.ndarray, *, sharpen: bool = True) 
     n_classes = logits.shape[1]
     if y.ndim == 2:
         return _fit_sigmoids(logits, y) if sharpen else no_calibration(n_classes, True)
-    # An unlabelled row, or one whose class was never seen, says nothing of the temperature.
-    usable = (y >= 0) & np.isfinite(logits[np.arange(len(y)), y])
-    logits, y = logits[usable], y[usable]
 
     def loss(log_scale: float) -> float:
-        log_p = log_softmax(logits * np.exp(log_scale), axis=1)
-        return log_scale**2 / 2 - log_p[np.arange(len(y)), y].sum()
+        return log_scale**2 / 2 - log_likelihood(logits * np.exp(log_scale), y)
 
     bounds = (-_MAX_LOG_SCALE, _MAX_LOG_SCALE if sharpen else 0.0)
     best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-4}).x
     return Calibration(np.full(n_classes, np.exp(best)), np.zeros(n_classes), False)
 
 
+def log_likelihood(logits: np.ndarray, y: np.ndarray) -> float:
+    """Summed over the rows, leaving out unlabelled ones and classes with no example."""
+    if y.ndim == 2:
+        return -float(np.logaddexp(0, np.where(y, -logits, logits))[np.isfinite(logits)].sum())
+    usable = (y >= 0) & np.isfinite(logits[np.arange(len(y)), y])
+    return float(log_softmax(logits[usable], axis=1)[np.arange(usable.sum()), y[usable]].sum())
+
+
 def _fit_sigmoids(logits: np.ndarray, y: np.ndarray) -> Calibration:
     """Platt scaling with a shared part and a part a label, so rare labels borrow strength."""
     usable = np.isfinite(logits)
-    logits = np.where(usable, logits, 0)
+    finite = np.where(usable, logits, 0)
 
     def unpack(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = parameters.reshape(2, -1)
@@ -63,11 +67,10 @@ def _fit_sigmoids(logits: np.ndarray, y: np.ndarray) -> Calibration:
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         scale, offset = unpack(parameters)
         scaled = logits * scale + offset
-        loss = ((np.logaddexp(0, scaled) - y * scaled) * usable).sum()
         residual = (expit(scaled) - y) * usable
-        by_label = np.stack([(residual * logits).sum(axis=0) * scale, residual.sum(axis=0)])
+        by_label = np.stack([(residual * finite).sum(axis=0) * scale, residual.sum(axis=0)])
         gradient = np.column_stack([by_label.sum(axis=1), by_label]).ravel()
-        return loss + parameters @ parameters / 2, gradient + parameters
+        return parameters @ parameters / 2 - log_likelihood(scaled, y), gradient + parameters
 
     start = np.zeros(2 * (1 + logits.shape[1]))
     bounds = [(-2 * _MAX_LOG_SCALE, 2 * _MAX_LOG_SCALE)] * len(start)

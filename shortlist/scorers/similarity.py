@@ -6,8 +6,6 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-from shortlist.scorers.base import TrainingSet
-
 MAX_POOL_ROWS = 20_000
 _CHUNK_ROWS = 500
 # Hashing needs no vocabulary, so words that training never saw still count towards a text's
@@ -17,15 +15,15 @@ _HASHER = HashingVectorizer(
 )
 
 
-def choose_pool(data: TrainingSet) -> np.ndarray:
+def choose_pool(labels: Sequence[np.ndarray], seed: int) -> np.ndarray:
     """Every row or, past the cap, a row of each class, then a second of each, and so on."""
-    n_rows = len(data.texts)
+    n_rows = len(labels[0])
     if n_rows <= MAX_POOL_ROWS:
         return np.arange(n_rows)
-    order = np.random.default_rng(data.seed).permutation(n_rows)
+    order = np.random.default_rng(seed).permutation(n_rows)
     turn = np.full(n_rows, n_rows)
-    for target in data.targets:
-        y = target.y[order]
+    for task_labels in labels:
+        y = task_labels[order]
         # Rows with none of the labels are shots too.
         classes = [*y.T, ~y.any(axis=1)] if y.ndim == 2 else (y == c for c in np.unique(y[y >= 0]))
         for members in classes:

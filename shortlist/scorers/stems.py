@@ -16,15 +16,15 @@ from shortlist.scorers.base import State
 
 # Tokenising word by word lets the result be cached. The cap bounds what the cache holds.
 _WORD = re.compile(r"\S{1,100}")
-# Treebank splits off only ASCII quotes. One character for one, so that offsets stay true.
-_PLAIN_QUOTES = str.maketrans("‘’“”„«»", '\'\'"""""')
+# Treebank splits only at ASCII marks. One character for one, so that offsets stay true.
+_PLAIN_MARKS = str.maketrans("‘’“”„«»—–", "''" + '"' * 5 + ";;")
 _TOKENIZER = TreebankWordTokenizer()
 _STEMMER = PorterStemmer()
 
 
 @lru_cache(maxsize=200_000)
 def _split_word(word: str) -> tuple[tuple[str, int, int], ...]:
-    word = word.translate(_PLAIN_QUOTES)
+    word = word.translate(_PLAIN_MARKS)
     pieces, end = [], 0
     for token in _TOKENIZER.tokenize(word):
         start = word.find(token, end)

@@ -3,18 +3,17 @@
 import numpy as np
 from sklearn.metrics import f1_score
 
-_FOLDS = 5
 _ENOUGH_ROWS = 1_000
 _MAX_FOLD_ROWS = 3_000
 
 
-def held_out_folds(groups: np.ndarray, seed: int) -> list[np.ndarray]:
+def held_out_folds(groups: np.ndarray, seed: int, n_folds: int = 5) -> list[np.ndarray]:
     """Disjoint random folds of row numbers, each group whole in one of them.
 
     Each fold costs a fit, so there are only as many as it takes to hold out enough rows.
     """
     distinct, group_of_row = np.unique(groups, return_inverse=True)
-    n_folds = max(_FOLDS, len(groups) // _MAX_FOLD_ROWS)
+    n_folds = max(n_folds, len(groups) // _MAX_FOLD_ROWS)
     fold_of_row = np.random.default_rng(seed).permutation(len(distinct))[group_of_row] % n_folds
     folds: list[np.ndarray] = []
     while len(folds) < min(n_folds, len(distinct)) and sum(map(len, folds)) < _ENOUGH_ROWS:

@@ -1,0 +1,131 @@
+"""A transformer encoder with one linear head a task, and how it is loaded and stored."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.utils import logging
+
+from shortlist.errors import ShortlistError, require_choice
+from shortlist.scorers.base import State
+
+# A stored config picks the class that is built, and some other classes fetch compiled kernels.
+_ARCHITECTURES = (
+    "albert",
+    "bert",
+    "camembert",
+    "deberta",
+    "deberta-v2",
+    "distilbert",
+    "electra",
+    "modernbert",
+    "mpnet",
+    "roberta",
+    "xlm-roberta",
+)
+_MAX_CHARS_A_TOKEN = 20
+_SCORING_BATCH = 32
+
+
+class Network(torch.nn.Module):
+    def __init__(self, body: Any, tokenizer: Tokenizer, head_sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.body = body
+        self.tokenizer = tokenizer
+        self.dropout = torch.nn.Dropout(0.1)
+        self.heads = torch.nn.ModuleList(
+            torch.nn.Linear(body.config.hidden_size, size) for size in head_sizes
+        )
+        self.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+    @classmethod
+    def pretrained(cls, model: str, head_sizes: Sequence[int], max_tokens: int) -> Self:
+        try:
+            with _quiet_loading():
+                config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+                require_choice("architecture", config.model_type, _ARCHITECTURES)
+                wrapper = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+                body = AutoModel.from_pretrained(model, dtype="float32", trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise ShortlistError(
+                f"Cannot load the encoder {model!r}. Give a Hugging Face model ID or a folder, "
+                f"or use the 'lexical' scorer, which downloads nothing. Cause: {error}"
+            ) from error
+        tokenizer = wrapper.backend_tokenizer
+        tokenizer.no_padding()
+        # RoBERTa and its kin reserve two positions.
+        tokenizer.enable_truncation(min(max_tokens, config.max_position_embeddings - 2))
+        return cls(body, tokenizer, head_sizes)
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        max_chars = self.body.config.max_position_embeddings * _MAX_CHARS_A_TOKEN
+        return [
+            self.tokenizer.encode(text[:max_chars].encode(errors="replace").decode()).ids
+            for text in texts
+        ]
+
+    def forward(self, tokens: Sequence[list[int]]) -> list[Any]:
+        width, device = max(map(len, tokens)), self.body.device
+        pad = self.body.config.pad_token_id or 0
+        ids = torch.tensor([row + [pad] * (width - len(row)) for row in tokens], device=device)
+        lengths = torch.tensor([[len(row)] for row in tokens], device=device)
+        mask = (torch.arange(width, device=device) < lengths).long()
+        hidden = self.body(input_ids=ids, attention_mask=mask).last_hidden_state
+        pooled = self.dropout((hidden * mask[..., None]).sum(dim=1) / lengths)
+        return [head(pooled).float() for head in self.heads]
+
+    def logits(self, tokens: Sequence[list[int]]) -> list[np.ndarray]:
+        logits = [np.empty((len(tokens), head.out_features)) for head in self.heads]
+        by_length = np.argsort([len(row) for row in tokens], kind="stable")
+        with torch.no_grad():
+            for start in range(0, len(tokens), _SCORING_BATCH):
+                rows = by_length[start : start + _SCORING_BATCH]
+                for task, output in zip(logits, self([tokens[row] for row in rows]), strict=True):
+                    task[rows] = output.cpu().numpy()
+        return logits
+
+    def state(self) -> State:
+        config = json.loads(self.body.config.to_json_string(use_diff=False))
+        return {
+            "config": json.dumps(_plain_settings(config)),
+            "tokenizer": self.tokenizer.to_str().encode(),
+            "head_sizes": [head.out_features for head in self.heads],
+            "weights": safetensors.torch.save(self.state_dict()),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        settings = _plain_settings(json.loads(state["config"]))
+        require_choice("architecture", settings.get("model_type"), _ARCHITECTURES)
+        config = AutoConfig.for_model(**settings)
+        body = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+        network = cls(body, Tokenizer.from_buffer(state["tokenizer"]), state["head_sizes"])
+        network.load_state_dict(safetensors.torch.load(state["weights"]))
+        return network
+
+
+def _plain_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Leave out local paths, and the settings that can name code to fetch."""
+    return {
+        key: value
+        for key, value in config.items()
+        if not key.startswith("_")
+        and not any(part in key for part in ("implementation", "auto_map", "kernel", "quantiz"))
+    }
+
+
+@contextmanager
+def _quiet_loading() -> Iterator[None]:
+    """A checkpoint's unused language-model head is expected here, and not worth a report."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
