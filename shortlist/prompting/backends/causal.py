@@ -1,6 +1,9 @@
 """Score choices, or write a line, with a causal language model."""
 
+import inspect
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,8 @@ from shortlist.prompting.backends.framing import Framing
 
 Tokens = tuple[int, ...]
 
+_SHORTEST_OPENING = 8
+
 
 class CausalModel:
     def __init__(self, folder: Path) -> None:
@@ -23,6 +28,10 @@ class CausalModel:
         self._framing = Framing(folder, tokenizer)
         self._stops = self._model.generation_config.eos_token_id or []
         self._ends = torch.tensor(sorted({*self._stops, *self._framing.line_breaks()}))
+        # transformers renamed this argument in the course of version 5.
+        takes = inspect.signature(self._model.forward).parameters
+        self._state_name = "cache" if "cache" in takes else "past_key_values"
+        self._opened = lru_cache(maxsize=8)(self._open)
         config = self._model.config.get_text_config()
         # A mask of ours would replace the model's own sliding window.
         self._longest_tree = getattr(config, "sliding_window", None) or float("inf")
@@ -31,7 +40,7 @@ class CausalModel:
 
     @torch.inference_mode()
     def answer(self, question: Question, form: str, cap: int | None, window: int | None) -> Reply:
-        prompt, within_line = self._framing.prompt(question.prompt, form)
+        prompt, opening, within_line = self._framing.prompt(question.prompt, form)
         choices = [self._framing.choice(choice, within_line) for choice in question.choices]
         room = float("inf") if window is None else window - len(prompt)
         if room < max(map(len, choices), default=1):
@@ -39,8 +48,11 @@ class CausalModel:
         if not choices:
             assert cap is not None
             return self._write_line(prompt, int(min(cap, room)))
-        in_one_pass = len(prompt) + max(map(len, choices)) <= self._longest_tree
-        scores = self._score(prompt, choices) if in_one_pass else self._score_apart(prompt, choices)
+        if len(prompt) + sum(map(len, choices)) < self._longest_tree:
+            worth_keeping = _SHORTEST_OPENING <= opening < len(prompt)
+            scores = self._score(prompt, choices, opening if worth_keeping else 0)
+        else:
+            scores = self._score_apart(prompt, choices)
         if not scores.isfinite().all():
             raise RuntimeError("the model gave scores that are not numbers")
         best = int(scores.argmax())
@@ -51,7 +63,7 @@ class CausalModel:
             reply_tokens=len(choices[best]),
         )
 
-    def _score(self, prompt: list[int], choices: Sequence[Tokens]) -> torch.Tensor:
+    def _score(self, prompt: list[int], choices: Sequence[Tokens], opening: int) -> torch.Tensor:
         """One pass over the prompt and a tree of the choices, whose branches see only their own."""
         # Node 0 is the prompt's last token. Every other node is a choice's first few tokens.
         nodes: dict[Tokens, int] = {(): 0}
@@ -68,11 +80,13 @@ class CausalModel:
             visible[at[:, None], at] = at[:, None] >= at
         mask = torch.zeros(size, size, dtype=self._dtype)
         mask.masked_fill_(~visible, torch.finfo(self._dtype).min)
+        positions = [*range(len(prompt)), *(root + len(branch) for branch in branches)]
         log_probs = self._log_probs(
-            prompt + [branch[-1] for branch in branches],
+            prompt[opening:] + [branch[-1] for branch in branches],
             len(nodes),
-            attention_mask=mask[None, None].to(self._device),
-            position_ids=self._row([*range(len(prompt)), *(root + len(b) for b in branches)]),
+            attention_mask=mask[None, None, opening:].to(self._device),
+            position_ids=self._row(positions[opening:]),
+            state=deepcopy(self._opened(tuple(prompt[:opening]))) if opening else None,
         )
         return torch.stack(
             [
@@ -80,6 +94,15 @@ class CausalModel:
                 for path, choice in zip(paths, choices, strict=True)
             ]
         )
+
+    def _open(self, tokens: Tokens) -> Any:
+        """The model's state after an opening that most prompts share.
+
+        Where an opening ends depends on its prompt alone, and it is always computed apart. So a
+        row's numbers are the same whether or not an earlier row has left it in the cache.
+        """
+        output = self._model(self._row(tokens), use_cache=True, logits_to_keep=1)
+        return output.get("cache") or output["past_key_values"]
 
     def _score_apart(self, prompt: list[int], choices: Sequence[Tokens]) -> torch.Tensor:
         """A pass for each choice, for models that cannot take a mask."""
@@ -92,11 +115,16 @@ class CausalModel:
         ending = log_probs[-1, self._ends].logsumexp(0)
         return log_probs[range(len(choice)), list(choice)].sum() + ending
 
-    def _log_probs(self, tokens: list[int], keep: int, **inputs: Any) -> torch.Tensor:
-        output = self._model(self._row(tokens), use_cache=False, logits_to_keep=keep, **inputs)
+    def _log_probs(
+        self, tokens: list[int], keep: int, state: Any = None, **inputs: Any
+    ) -> torch.Tensor:
+        resumed = state is not None
+        if resumed:
+            inputs[self._state_name] = state
+        output = self._model(self._row(tokens), use_cache=resumed, logits_to_keep=keep, **inputs)
         return output.logits[0, -keep:].float().log_softmax(-1).cpu()
 
-    def _row(self, values: list[int]) -> torch.Tensor:
+    def _row(self, values: Sequence[int]) -> torch.Tensor:
         return torch.tensor([values], device=self._device)
 
     @torch.inference_mode()
@@ -105,15 +133,15 @@ class CausalModel:
 
         Recurrent layers and ALiBi ignore the mask or the positions, some without an error.
         """
-        prompt, _ = self._framing.prompt("one, two, three, four,", "completion")
+        prompt = self._framing.prompt("one, two, three, four,", "completion").tokens
         last, one, other = (
             self._framing.choice(text, True) for text in ("five, six", "red dog ran", "A B C")
         )
         length = min(len(one), len(other))
         try:
-            scores = [self._score(prompt, [c[:length], last])[1] for c in (one, other)]
+            scores = [self._score(prompt, [c[:length], last], 2)[1] for c in (one, other)]
             alone = self._score_apart(prompt, [last])[0]
-        except (RuntimeError, ValueError, TypeError, IndexError):
+        except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):
             return False
         rounding = 1e-3 if self._dtype == torch.float32 else 0.25
         return bool(abs(scores[0] - scores[1]) < 1e-3 and abs(scores[0] - alone) < rounding)

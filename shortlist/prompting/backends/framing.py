@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
@@ -10,6 +10,15 @@ from shortlist.errors import ShortlistError
 
 ARROW = "->"
 _SLOT = "SHORTLIST_PROMPT"
+
+
+class Framed(NamedTuple):
+    # Everything up to the reply.
+    tokens: list[int]
+    # How many of them are the chat template's opening and the prompt's first line.
+    opening: int
+    # Whether the reply goes on within a line, and so starts with a space.
+    within_line: bool
 
 
 def read_tokenizer(folder: Path, *, specials_are_text: bool) -> Tokenizer:
@@ -55,14 +64,19 @@ class Framing:
             self._turn = before, after
         self.choice = lru_cache(maxsize=20_000)(self._choice)
 
-    def prompt(self, prompt: str, form: str) -> tuple[list[int], bool]:
-        """The tokens up to the reply, and whether the reply goes on within a line."""
+    def prompt(self, prompt: str, form: str) -> Framed:
         if form == "completion" or self._turn is None:
-            return self._start + self._encode(prompt.rstrip(" ")), not prompt.endswith("\n")
-        # The assistant's turn opens with the query, so that a label is the natural next word.
-        body, query = split_query(prompt)
-        before, after = self._turn
-        return before + self._encode(body) + after + self._encode(query), bool(query)
+            before, body, after = self._start, prompt.rstrip(" "), []
+            within_line = not prompt.endswith("\n")
+        else:
+            # The assistant's turn opens with the query, so that a label is the natural next word.
+            body, query = split_query(prompt)
+            before, after = self._turn[0], self._turn[1] + self._encode(query)
+            within_line = bool(query)
+        encoding = self._text.encode(body, add_special_tokens=False)
+        first_break = body.find("\n")
+        first_line = sum(end <= first_break for _, end in encoding.offsets)
+        return Framed(before + encoding.ids + after, len(before) + first_line, within_line)
 
     def decode(self, tokens: list[int]) -> str:
         return self._text.decode(tokens)
