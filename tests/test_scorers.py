@@ -201,3 +201,11 @@ def test_heavy_libraries_are_imported_only_when_used():
         "assert not {'torch', 'nltk', 'skops'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("spec", ["lexical", "hybrid", "hybrid:Xenova/all-MiniLM-L6-v2"])
+def test_the_default_scorers_are_made_and_restored_by_name(spec):
+    scorer, _ = fitted(spec)
+    restored = restore_scorer(scorer.kind, scorer.state())
+    assert restored.kind == spec.partition(":")[0]
+    assert restored.score(TOPICS).probabilities[0].argmax(axis=1).tolist() == [0, 1, 2]

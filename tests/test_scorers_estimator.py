@@ -33,7 +33,7 @@ def trained(learner=None, y=NAMES[Y], texts=TEXTS):
     "estimator",
     [
         GaussianNB(),
-        RandomForestClassifier(10),
+        RandomForestClassifier(10, max_features=None),
         KNeighborsClassifier(3),
         LogisticRegression(class_weight={"class 0": 1.1}),
         make_pipeline(MaxAbsScaler(), LinearSVC()),
