@@ -12,6 +12,10 @@ class JobStopped(RuntimeError):
     """The job cannot go on for now, and the same call resumes it. Exit status 1."""
 
 
+class ShortlistWarning(UserWarning):
+    """A result is doubtful, though not impossible."""
+
+
 class MissingExtra(ShortlistError, ImportError):
     """An optional dependency is not installed."""
 

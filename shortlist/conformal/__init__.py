@@ -1,0 +1,1 @@
+"""Probabilities to sets, p-values and risk thresholds. Arrays only."""

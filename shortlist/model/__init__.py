@@ -1,0 +1,1 @@
+"""What `fit` learns and a model file holds."""

@@ -1,0 +1,127 @@
+"""A task with any number of labels a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shortlist.conformal.multilabel import BinaryRelevance, SharedThreshold
+from shortlist.labels import Classes, Label
+from shortlist.model.logistic import Logistic, log_odds
+from shortlist.model.task import Task, Truth, Tuning
+from shortlist.retrievers.strategies import ranked_members
+
+_CUTS = np.arange(0.5, 0.09, -0.025)
+# What a point of subset accuracy is worth in points of macro-F1.
+_EXACTNESS_WEIGHT = 4.0
+
+
+def encode_label_lists(
+    classes: Classes, none: int | None, rows: Sequence[Sequence[Label] | None]
+) -> Truth:
+    y = np.zeros((len(rows), len(classes)), dtype=bool)
+    unseen = np.zeros(len(rows), dtype=bool)
+    for row, labels in enumerate(rows):
+        for number in map(classes.number, labels or ()):
+            if number < 0:
+                unseen[row] = True
+            else:
+                y[row, number] = True
+    if none is not None:
+        y[:, none] |= ~y.any(axis=1) & ~unseen
+    return Truth(y, np.array([labels is not None for labels in rows], dtype=bool), unseen)
+
+
+def predict_labels(probabilities: np.ndarray, cuts: np.ndarray, none: int | None) -> np.ndarray:
+    predictions = probabilities >= cuts
+    if none is not None:
+        predictions[:, none] = False
+        predictions[:, none] = ~predictions.any(axis=1)
+    return predictions
+
+
+def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
+    """The probability from which each label is predicted.
+
+    At one half a rare label is hardly ever predicted, so a cut is lowered while that gains more
+    macro-F1 than it costs subset accuracy.
+    """
+    probabilities, y = tuning.probabilities, tuning.truth.y
+    rows, labels = y.shape
+    cuts = np.full(labels, 0.5)
+    wrong = (probabilities >= cuts) != y
+    if none is not None:
+        wrong[:, none] = False
+    mistakes = wrong.sum(axis=1)
+    for label in range(labels):
+        if label == none or not y[:, label].any():
+            continue
+        truth, elsewhere = y[:, label], mistakes - wrong[:, label]
+        predicted = probabilities[:, label] >= _CUTS[:, None]
+        f1 = 2 * (predicted & truth).sum(axis=1) / (predicted.sum(axis=1) + truth.sum())
+        exact = ((predicted == truth) & (elsewhere == 0)).sum(axis=1) / rows
+        exact_weight = _EXACTNESS_WEIGHT * exact[0] ** 2
+        best = int(np.argmax(f1 / labels + exact_weight * exact))
+        cuts[label], mistakes = _CUTS[best], elsewhere + (predicted[best] != truth)
+    return cuts
+
+
+def _exactness(probabilities: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    return log_odds(np.where(predictions, probabilities, 1 - probabilities).prod(axis=1))[:, None]
+
+
+def fit_exactness_model(tuning: Tuning, predictions: np.ndarray) -> Logistic:
+    """P(every label is right), which a plain product misses since labels are correlated."""
+    exact = (predictions == tuning.truth.y).all(axis=1)
+    return Logistic.fit(_exactness(tuning.probabilities, predictions), exact, np.array([1.0, 0.0]))
+
+
+@dataclass(frozen=True)
+class MultiLabelTask(Task):
+    multi_label = True
+
+    cuts: np.ndarray
+    none: int | None  # the "none of these" label
+    from_indicator: bool  # fitted on 0/1 columns, so `predict` answers in kind
+
+    def encode(self, labels: Sequence[Sequence[Label] | None]) -> Truth:
+        return encode_label_lists(self.classes, self.none, labels)
+
+    def decode(self, predictions: np.ndarray, probabilities: np.ndarray) -> list[Any]:
+        values = self.classes.values
+        return [[values[n] for n in row] for row in ranked_members(probabilities, predictions)]
+
+    def conformal_predictor(
+        self,
+        probabilities: np.ndarray,
+        truth: Truth,
+        coverage: float,
+        method: str,
+        delta: float | None = None,
+    ) -> BinaryRelevance | SharedThreshold:
+        if method == "joint":
+            return SharedThreshold.joint(probabilities, truth.y, coverage, delta, truth.unseen)
+        return BinaryRelevance.fit(probabilities, truth.y, coverage, delta)
+
+    def predict(self, probabilities: np.ndarray) -> np.ndarray:
+        return predict_labels(probabilities, self.cuts, self.none)
+
+    def indicator(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+    def confidence(
+        self, probabilities: np.ndarray, predictions: np.ndarray, scored: np.ndarray, nearest: Any
+    ) -> np.ndarray:
+        return self.confidence_model(_exactness(probabilities, predictions))
+
+    def reflecting(self, probabilities: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        moved = np.where(predictions, self.cuts, self.cuts - 1e-6)
+        return np.where(self.predict(probabilities) == predictions, probabilities, moved)
+
+    def set_faults(self, sets: np.ndarray) -> dict[str, np.ndarray]:
+        sizes = sets.sum(axis=1)
+        faults = {"empty_set": sizes == 0, "full_set": (sizes == sets.shape[1]) & (sizes > 1)}
+        if self.none is not None:
+            faults["contradictory_set"] = sets[:, self.none] & (sizes > 1)
+        return faults

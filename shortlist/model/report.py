@@ -1,0 +1,177 @@
+"""What a calibrated task promises, in figures and in words."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr
+
+from shortlist.conformal.groups import GroupThreshold
+from shortlist.conformal.quantile import hoeffding_slack, level_of, rank_for
+from shortlist.conformal.single import cross_guarantee
+from shortlist.model.coverage import Request
+from shortlist.model.multi import MultiLabelTask
+from shortlist.model.task import Calibration, Task, Truth
+
+DEFAULT_DELTA = 0.05
+_FAR_BELOW = 0.1
+_MOST_NAMED = 10
+
+
+def task_report(
+    task: Task,
+    request: Request,
+    probabilities: np.ndarray,
+    truth: Truth,
+    nearest: np.ndarray,
+    dated: bool,
+) -> tuple[dict[str, Any], list[str]]:
+    """The figures, and the warnings, for a task and its calibration rows' scores."""
+    calibration = task.calibration
+    report: dict[str, Any] = {
+        "classes": int((task.support > 0).sum()),
+        "coverage": calibration and calibration.coverage,
+        "chosen_by_auto": request == "auto",
+        "guarantee": guarantee(task),
+    }
+    if calibration is None:
+        cause = f"{task.name}: there are too few rows a class for any coverage, so it has no sets."
+        return report, [cause] if request == "auto" else []
+    cross = calibration.method == "cross"
+    predictor = (
+        task.conformal_predictor(probabilities, truth, calibration.coverage, "lac")
+        if cross
+        else None
+    )
+    sets = predictor.sets(probabilities) if predictor else task.sets(probabilities)
+    predictions = task.predict(probabilities)
+    correct = task.correct(predictions, truth)
+    confidence = task.confidence(probabilities, predictions, probabilities, nearest)
+    unreviewed = ~np.any(list(task.doubts(sets, predictions, confidence).values()), axis=0)
+    report |= {
+        "method": calibration.method,
+        "calibration_rows": calibration.rows,
+        "accuracy": float(correct.mean()),
+        "mean_set_size": float(sets.sum(axis=1).mean()),
+        "empty_set_share": float((~sets.any(axis=1)).mean()),
+        "unreviewed_rows": int(unreviewed.sum()),
+        "unreviewed_error": float(1 - correct[unreviewed].mean()) if unreviewed.any() else None,
+        "labels": _label_promises(task, calibration),
+        "weak_classes": _weak_classes(task, calibration, sets, truth),
+    }
+    if dated and calibration.rows > 1:
+        report["backtested_coverage"] = _backtest(task, calibration, probabilities, truth)
+    return report, _warnings(task, calibration, report)
+
+
+def guarantee(task: Task) -> str:
+    if task.calibration is None:
+        return "No sets, and no guarantee."
+    calibration = task.calibration
+    level, rows = f"{100 * calibration.coverage:g}%", calibration.rows
+    if calibration.method == "cross":
+        worst = cross_guarantee(calibration.coverage, rows, len(calibration.predictor.fold_scores))
+        return f"Sets aim to hold the true label for {level} of rows; {worst:.1%} is proven."
+    claim = {
+        "label": f"Each label is in the set for {level} of the rows where it is true",
+        "joint": f"The set holds all true labels for {level} of rows",
+        "mondrian": f"The set holds the true label for {level} of each common class's rows, "
+        "and of the rare classes' rows together",
+    }.get(calibration.method, f"The set holds the true label for {level} of rows")
+    if calibration.delta is not None:
+        return f"{claim}, with {100 * (1 - calibration.delta):g}% confidence."
+    if calibration.method in ("label", "mondrian"):
+        return f"{claim}, on average."
+    sure = level_of(rank_for(rows, calibration.coverage), rows, DEFAULT_DELTA)
+    return f"{claim}, on average (at least {sure:.1%} with 95% confidence)."
+
+
+def _label_promises(task: Task, calibration: Calibration) -> list[dict[str, Any]]:
+    """For the per-label and per-class methods, the level that each threshold reaches."""
+    names: list[Any] = list(task.classes.values)
+    if calibration.method == "mondrian":
+        names = [
+            "(rare classes)",
+            *(names[n] for n in np.flatnonzero(calibration.predictor.group_of)),
+        ]
+    elif calibration.method != "label":
+        return []
+    groups: list[GroupThreshold] = calibration.predictor.groups
+    delta = calibration.delta or DEFAULT_DELTA
+    promises = []
+    for number, (name, group) in enumerate(zip(names, groups, strict=True)):
+        if calibration.method == "mondrian" and not number and not group.rows:
+            continue
+        level = min(calibration.coverage, group.level(calibration.delta))
+        promises.append(
+            {
+                "label": name,
+                "calibration_rows": group.rows,
+                "promised": level,
+                "exact_bound": group.level(delta),
+                "hoeffding_bound": max(0.0, level - hoeffding_slack(group.rows, delta)),
+                "too_rare": group.short,
+            }
+        )
+    return promises
+
+
+def _weak_classes(
+    task: Task, calibration: Calibration, sets: np.ndarray, truth: Truth
+) -> list[dict[str, Any]]:
+    """Classes that the calibration and tuning rows together show to be far below the target."""
+    if calibration.method == "label":
+        return []
+    if calibration.method != "cross":
+        sets = np.vstack([sets, task.sets(task.tuning.probabilities)])
+        true = np.vstack([task.indicator(truth.y), task.indicator(task.tuning.truth.y)])
+    else:
+        true = task.indicator(truth.y)
+    rows, hits = true.sum(axis=0), (true & sets).sum(axis=0)
+    weak = (hits < (calibration.coverage - _FAR_BELOW) * rows) & (rows >= 10)
+    weak &= bdtr(hits, rows, calibration.coverage) < 0.01
+    return [
+        {
+            "label": task.classes.values[n],
+            "rows": int(rows[n]),
+            "coverage": float(hits[n] / rows[n]),
+        }
+        for n in sorted(np.flatnonzero(weak), key=lambda n: -rows[n])
+    ]
+
+
+def _backtest(
+    task: Task, calibration: Calibration, probabilities: np.ndarray, truth: Truth
+) -> float:
+    """Coverage on the newer half of the calibration rows, with thresholds from the older half."""
+    older, newer = slice(calibration.rows // 2), slice(calibration.rows // 2, None)
+    predictor = task.conformal_predictor(
+        probabilities[older], truth[older], calibration.coverage, calibration.method
+    )
+    sets = predictor.sets(probabilities[newer])
+    if calibration.method == "label":
+        return float(sets[truth.y[newer]].sum() / max(1, truth.y[newer].sum()))
+    return float(task.covered(sets, truth[newer]).mean())
+
+
+def _warnings(task: Task, calibration: Calibration, report: dict[str, Any]) -> list[str]:
+    warnings = []
+    if getattr(calibration.predictor, "threshold", 0) == np.inf:
+        warnings.append(
+            "so many calibration rows have a label never seen that every set holds every class, "
+            "and still covers less than stated. Ask for a lower coverage."
+        )
+    if rare := [f"{p['label']} ({p['promised']:.0%})" for p in report["labels"] if p["too_rare"]]:
+        warnings.append(f"too rare for the coverage asked, and promised less: {_listed(rare)}.")
+    if weak := [f"{c['label']} ({c['coverage']:.0%})" for c in report["weak_classes"]]:
+        warnings.append(f"coverage is an average, and far lower for: {_listed(weak)}.")
+    if isinstance(task, MultiLabelTask) and task.none is None and not task.y.any(axis=1).all():
+        warnings.append(
+            "some rows have no label, and an empty set goes to review. Name a 'none of these' "
+            "label (--none-label) so that such rows can pass."
+        )
+    return [f"{task.name}: {warning}" for warning in warnings]
+
+
+def _listed(items: list[str]) -> str:
+    more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
+    return "; ".join(items[:_MOST_NAMED]) + more

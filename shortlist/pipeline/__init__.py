@@ -1,0 +1,1 @@
+"""A fitted model at work: the stages, joined, for every interface."""

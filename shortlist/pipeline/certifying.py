@@ -1,0 +1,58 @@
+"""The confidence from which final decisions pass unreviewed at a bounded error."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortlist.conformal.quantile import rows_needed
+from shortlist.conformal.risk import certified_threshold, testing_order
+from shortlist.model.task import Truth
+from shortlist.pipeline.outcome import TaskOutcome
+
+_DELTA = 0.05
+
+
+@dataclass(frozen=True)
+class Certificate:
+    max_error: float
+    threshold: float  # infinite if nothing is certified
+    calibration_rows: int
+    error: float | None  # of the calibration rows that pass
+
+    def in_words(self, automated: float) -> str:
+        bound = f"{100 * self.max_error:g}%"
+        if math.isfinite(self.threshold):
+            return (
+                f"{automated:.0%} of rows need no review: with {1 - _DELTA:.0%} confidence, such "
+                f"rows are wrong at most {bound} of the time."
+            )
+        needed = rows_needed(1 - self.max_error, _DELTA)
+        cause = (
+            f"that takes at least {needed} calibration rows, and there are {self.calibration_rows}"
+            if self.calibration_rows < needed
+            else f"even the surest of the {self.calibration_rows} calibration rows are too few or "
+            "too often wrong. Calibrate on more rows, or allow more error"
+        )
+        return f"An error of {bound} cannot be certified, so every row is for review: {cause}."
+
+
+def certify(outcome: TaskOutcome, truth: Truth, max_error: float) -> Certificate:
+    """`outcome` is that of the calibration rows, flagged only for reasons other than confidence."""
+    task, tuning = outcome.task, outcome.task.tuning
+    predictions = task.predict(tuning.probabilities)
+    rows = int(truth.labelled.sum())
+    order = testing_order(
+        task.confidence(tuning.probabilities, predictions, tuning.probabilities, tuning.nearest),
+        task.correct(predictions, tuning.truth),
+        rows,
+        max_error,
+    )
+    eligible = truth.labelled & (outcome.reasons == "")
+    confidence = outcome.confidence[eligible]
+    correct = outcome.correct(truth)[eligible]
+    threshold = certified_threshold(confidence, correct, order, max_error, _DELTA)
+    passed = correct[confidence >= threshold]
+    return Certificate(
+        max_error, threshold, rows, float(1 - np.mean(passed)) if len(passed) else None
+    )

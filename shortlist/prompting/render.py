@@ -1,0 +1,82 @@
+"""Jinja templates, sandboxed, with users' texts as plain values."""
+
+import json
+import os
+from functools import lru_cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from shortlist.errors import ShortlistError
+
+VARIABLES = ("query", "shots", "classes", "task", "order", "descriptions", "without_shots", "label")
+
+
+class Example(NamedTuple):
+    text: str
+    label: str
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def quote(text: object) -> str:
+    """One quoted line, which can neither end its example nor spell a chat control token."""
+    return _to_json(str(text)).replace("<|", "<\\u007c")
+
+
+def one_line(label: object) -> str:
+    """A label as prompts spell it."""
+    text = str(label)
+    return text if text.isprintable() and "<|" not in text else quote(text)
+
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_ENVIRONMENT.filters["quote"] = quote
+
+
+class PromptTemplate:
+    """The built-in template, or the one in a user's file."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, multi_label: bool) -> None:
+        built_in = (
+            files("shortlist") / "templates" / f"{'multi' if multi_label else 'single'}.jinja"
+        )
+        self._name = "built-in" if path is None else str(path)
+        try:
+            self.source = (built_in if path is None else Path(path)).read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise ShortlistError(
+                f"Cannot read the template {self._name[:80]!r}: "
+                f"{getattr(error, 'strerror', 'it is not UTF-8')}. Give the path of a Jinja file."
+            ) from None
+        self._template = _compile(self.source, self._name)
+
+    def render(self, variables: dict[str, Any]) -> str:
+        try:
+            return self._template.render(variables)
+        except Exception as error:  # a user's template can raise whatever Python can
+            raise ShortlistError(f"The template {self._name} failed: {error}.") from None
+
+
+@lru_cache(maxsize=32)
+def _compile(source: str, name: str) -> Template:
+    try:
+        used = meta.find_undeclared_variables(_ENVIRONMENT.parse(source))
+        template = _ENVIRONMENT.from_string(source)
+    except TemplateSyntaxError as error:
+        raise ShortlistError(f"The template {name}, line {error.lineno}: {error.message}") from None
+    if unknown := sorted(used - set(VARIABLES)):
+        raise ShortlistError(
+            f"The template {name} uses {unknown[0]!r}. It can use: {', '.join(VARIABLES)}."
+        )
+    if "query" not in used:
+        raise ShortlistError(
+            f"The template {name} never shows the text. Add {{{{ query | quote }}}}."
+        )
+    return template

@@ -1,0 +1,1 @@
+"""Which classes and which shots go into a prompt."""

@@ -1,0 +1,114 @@
+"""The prompt strategies: from probabilities and sets to classes and shots."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortlist.retrievers.shots import SHOTS_PER_CLASS, Shot, ShotIndex
+from shortlist.settings import Settings
+
+# Shown where the set is empty, or the model has no sets.
+FALLBACK_CLASSES = 5
+
+
+@dataclass(frozen=True)
+class Queries:
+    """A scored batch, for one task."""
+
+    texts: Sequence[str]
+    probabilities: np.ndarray
+    sets: np.ndarray
+    merit: np.ndarray  # (texts, pool): how good a shot each example is
+    seed: int = 0
+
+    def generator(self, row: int) -> np.random.Generator:
+        return text_generator(self.texts[row], self.seed)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    classes: list[int]  # likeliest first
+    shots: list[Shot]
+    ranked: bool  # whether the shots follow `classes`
+
+
+def text_generator(text: str, seed: int) -> np.random.Generator:
+    """Chance that depends on the text, and not on the rows beside it."""
+    return np.random.default_rng([seed, zlib.crc32(text.encode())])
+
+
+def ranked_members(probabilities: np.ndarray, sets: np.ndarray) -> list[list[int]]:
+    """Each row's set, likeliest first."""
+    rows, columns = np.nonzero(sets)
+    ranked = columns[np.lexsort((-probabilities[rows, columns], rows))].tolist()
+    ends = np.cumsum(np.bincount(rows, minlength=len(sets))).tolist()
+    return [ranked[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def select(
+    index: ShotIndex, queries: Queries, rows: Sequence[int], settings: Settings
+) -> list[Selection]:
+    """The classes and shots for each of `rows`."""
+    if settings.strategy == "nearest":
+        count = settings.top_k * SHOTS_PER_CLASS
+        nearest = [index.nearest(queries.merit[row], count) for row in rows]
+        return [_unranked(queries, row, shots) for row, shots in zip(rows, nearest, strict=True)]
+    if settings.strategy == "top-k":
+        shortlists = [_likeliest(queries.probabilities[row], settings.top_k) for row in rows]
+        return ranked_selections(index, queries, rows, shortlists)
+    if settings.strategy == "all":
+        return _shuffled(index, queries, rows, [None] * len(rows))
+    members = ranked_members(queries.probabilities[rows], queries.sets[rows])
+    shortlists = [
+        (classes or _likeliest(queries.probabilities[row], FALLBACK_CLASSES))[
+            : settings.max_classes
+        ]
+        for row, classes in zip(rows, members, strict=True)
+    ]
+    conf = ranked_selections(index, queries, rows, shortlists)
+    if settings.strategy == "limit":
+        return _shuffled(index, queries, rows, [len(selection.shots) for selection in conf])
+    return conf
+
+
+def ranked_selections(
+    index: ShotIndex, queries: Queries, rows: Sequence[int], shortlists: list[list[int]]
+) -> list[Selection]:
+    return [
+        Selection(classes, [(shot, class_) for class_ in classes for shot in found[class_]], True)
+        for classes, found in zip(
+            shortlists, index.best(queries.merit, rows, shortlists), strict=True
+        )
+    ]
+
+
+def _likeliest(probabilities: np.ndarray, count: int) -> list[int]:
+    ranked = np.argsort(-probabilities, kind="stable")[:count]
+    return ranked[probabilities[ranked] > 0].tolist()
+
+
+def _shuffled(
+    index: ShotIndex, queries: Queries, rows: Sequence[int], counts: Sequence[int | None]
+) -> list[Selection]:
+    """The first `counts` of every class's shots, in shuffled rounds of one shot a class."""
+    classes = range(queries.probabilities.shape[1])
+    selections = []
+    found = index.best(queries.merit, rows, [classes] * len(rows))
+    for row, examples, count in zip(rows, found, counts, strict=True):
+        generator = queries.generator(row)
+        shots = [
+            (examples[class_][round_], class_)
+            for round_ in range(SHOTS_PER_CLASS)
+            for class_ in generator.permutation(len(classes)).tolist()
+            if round_ < len(examples[class_])
+        ]
+        selections.append(_unranked(queries, row, shots[:count]))
+    return selections
+
+
+def _unranked(queries: Queries, row: int, shots: list[Shot]) -> Selection:
+    probabilities = queries.probabilities[row]
+    classes = sorted({class_ for _, class_ in shots}, key=lambda c: (-probabilities[c], c))
+    return Selection(classes, shots, False)
