@@ -1,0 +1,40 @@
+"""The `shortlist` command. Its modules import numerical libraries only inside a command."""
+
+from typing import Annotated
+
+import typer
+
+from shortlist import __version__
+from shortlist.cli.guard import guarded
+
+app = typer.Typer(
+    help="Label texts among many classes: a cheap scorer, conformal sets, and an LLM only where "
+    "it helps.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in ():
+    app.command()(guarded(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shortlist {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="shortlist")

@@ -1,0 +1,113 @@
+"""Turn a command's errors into messages and exit statuses, and its warnings into plain lines."""
+
+import functools
+import logging
+import re
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import typer
+
+from shortlist.cli.options import LLM_OPTION_NAMES, flag
+from shortlist.cli.printing import say
+from shortlist.errors import JobStopped, ShortlistError, ShortlistWarning
+
+STOPPED, BAD_INPUT = 1, 2
+_RESUMES = "The same command resumes the job."
+
+# A name that is also an ordinary word is taken for a parameter only as a message's subject.
+_PARAMETER = re.compile(
+    r"""(?P<quoted>(?<!\w)'[^']*'|"[^"]*")"""
+    r"|\w+(?:=True)? \((?P<flag>--[a-z-]+)\)"
+    r"|request=(?P<request>\{[^}]*\})"
+    rf"|(?<![\w/.-])(?:{'|'.join(name for name in LLM_OPTION_NAMES if '_' in name)})(?![\w/]|\.\w)"
+    r"|^(?:concurrency|timeout|request|coverage|delta|window|task)(?= (?:must|can|cannot|names) )"
+)
+_said: set[str] = set()
+
+
+def as_flags(message: str) -> str:
+    """The library's message, with the Python parameters in it spelt as flags."""
+
+    def spelt(found: re.Match[str]) -> str:
+        if found["request"]:
+            return f"--request '{found['request']}'"
+        return found["quoted"] or found["flag"] or flag(found[0])
+
+    return _PARAMETER.sub(spelt, message)
+
+
+def notify(message: object, prefix: str = "") -> None:
+    """Print a message of the library's, unless this command has printed it before."""
+    if str(message) not in _said:
+        _said.add(str(message))
+        say(prefix + as_flags(str(message)), "yellow" if prefix else "")
+
+
+def warn(message: object) -> None:
+    notify(message, "Warning: ")
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        try:
+            with _plain_messages(), _terminating_like_ctrl_c():
+                command(**arguments)
+        except ShortlistError as error:
+            _fail(BAD_INPUT, f"Error: {as_flags(str(error))}")
+        except JobStopped as error:
+            resumes = "" if re.search("same command|resume", str(error)) else f" {_RESUMES}"
+            _fail(STOPPED, f"Stopped: {as_flags(str(error))}{resumes}")
+        except KeyboardInterrupt:
+            _fail(STOPPED, f"Stopped: interrupted. {_RESUMES}")
+        except MemoryError:
+            _fail(STOPPED, f"Stopped: out of memory. Close other programs. {_RESUMES}")
+        except BrokenPipeError:
+            raise  # Typer ends quietly when the next program in a pipe stops reading.
+        except OSError as error:
+            _fail(STOPPED, f"Stopped: {error}. {_RESUMES}")
+
+    return wrapper
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    say(message, "red")
+    raise typer.Exit(status)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notify(record.getMessage())
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    logger, handler = logging.getLogger("shortlist"), _Handler()
+    propagates, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    _said.clear()
+    try:
+        with warnings.catch_warnings(action="always", category=ShortlistWarning):
+            warnings.showwarning = lambda message, *_, **__: warn(message)
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagates
+
+
+@contextmanager
+def _terminating_like_ctrl_c() -> Iterator[None]:
+    """A scheduler's SIGTERM, too, lets replies in flight be recorded and drafts be removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
