@@ -54,7 +54,7 @@ def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
     if none is not None:
         wrong[:, none] = False
     mistakes = wrong.sum(axis=1)
-    for label in range(labels):
+    for label in np.lexsort((probabilities.sum(axis=0), y.sum(axis=0)))[::-1]:
         if label == none or not y[:, label].any():
             continue
         truth, elsewhere = y[:, label], mistakes - wrong[:, label]

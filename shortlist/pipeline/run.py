@@ -82,6 +82,7 @@ class Run:
         self.session = llm.session() if llm else None
         self.usage = self.session.usage if self.session else Usage()
         self._memory, self._plan, self._progress = memory, plan, progress
+        self._config: Any = None  # for calls that belong to no row, such as the weighing
         if not weigh:
             self._plan = self._known_plan()
 
@@ -96,6 +97,7 @@ class Run:
         self, texts: Sequence[str], configs: Sequence[Any] | None = None
     ) -> list[TaskOutcome]:
         """An outcome for each task. `configs` holds a LangChain config for each text."""
+        self._config = configs[0] if configs else None
         return self._finish(self._start(texts, self._policies(bool(texts)), self.tally, configs))
 
     def stream(self, chunks: Iterable[Sequence[str]]) -> Iterator[list[TaskOutcome]]:
@@ -269,7 +271,7 @@ class Run:
         futures = iter(
             self.session.submit(
                 [case.question for case in fitting],
-                [configs[case.row] for case in fitting] if configs else None,
+                [configs[case.row] if configs else self._config for case in fitting],
             )
         )
         too_long: Future[Reply] = Future()
