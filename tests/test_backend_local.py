@@ -13,7 +13,8 @@ from shortlist.prompting.options import LLMOptions
 from tests.test_client import ask, failures, texts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SHOTS = 'Give each food one of the labels that are shown below.\n\n"almonds" -> nuts\n"brie" -> cheese\n"cod" -> fish\n\n'
+TASK = "Give each food one of the labels that are shown below."
+SHOTS = TASK + '\n\n"almonds" -> nuts\n"brie" -> cheese\n"cod" -> fish\n\n'
 PROMPT = SHOTS + '"cheddar" ->'
 CHOICES = ("nuts", "nuts and seeds", "nuts and dried fruit", "cheese", 'a "b" {c}', "fish")
 
@@ -105,22 +106,30 @@ def save_random_model(architecture, folder, target):
     return model
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("architecture", "prompt"),
+    [
+        *((name, PROMPT) for name in ARCHITECTURES),
+        ("llama", SHOTS * 30 + PROMPT),
+        ("llama", "a ->"),
+    ],
+    ids=[*ARCHITECTURES, "long prompt", "one line"],
+)
 def test_scores_equal_those_of_a_plain_pass_for_each_choice(
-    architecture, folder, tmp_path, monkeypatch
+    architecture, prompt, folder, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(causal, "_hardware", lambda: ("cpu", torch.float32))
     model = save_random_model(architecture, folder, tmp_path)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
     ends = [2, *Framing(tmp_path, tokenizer).line_breaks()]
-    start, expected = len(tokenizer.encode(PROMPT)), []
+    start, expected = len(tokenizer.encode(prompt)), []
     for choice in CHOICES:
-        tokens = tokenizer.encode(f"{PROMPT} {choice}")
+        tokens = tokenizer.encode(f"{prompt} {choice}")
         with torch.no_grad():
             log_probs = model(torch.tensor([tokens])).logits[0].log_softmax(-1)
         spelt = sum(log_probs[at - 1, tokens[at]] for at in range(start, len(tokens)))
         expected.append(float(spelt + log_probs[-1, ends].logsumexp(0)))
-    (reply,), _ = ask(LLM(f"local:{tmp_path}"), [Question(PROMPT, CHOICES)])
+    (reply,), _ = ask(LLM(f"local:{tmp_path}"), [Question(prompt, CHOICES)])
     assert reply.log_likelihoods == pytest.approx(expected, abs=2e-3)
 
 

@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from shortlist.errors import JobStopped, ShortlistError
-from shortlist.prompting import sender, session
+from shortlist.prompting import pacing, sender, session
 from shortlist.prompting.backends.base import Question
 from shortlist.prompting.client import LLM
 from shortlist.prompting.options import LLMOptions
@@ -159,6 +160,22 @@ def test_a_pickled_llm_works():
         assert ask(pickle.loads(pickle.dumps(llm)), rows(2))[1].calls == 1
 
 
+def test_a_forked_child_can_go_on_asking():
+    code = """
+import os, sys
+from tests.test_client import LLM, LLMOptions, ask, rows
+llm = LLM("openai:scripted", LLMOptions(base_url=sys.argv[1], timeout=2))
+ask(llm, rows(1))
+if os.fork() == 0:
+    print(ask(llm, rows(2))[0][1].text, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    with ScriptedServer(prompt_of) as server:
+        command, root = [sys.executable, "-c", code, server.url], Path(__file__).parents[1]
+        assert subprocess.check_output(command, text=True, cwd=root, timeout=60) == "row 1\n"
+
+
 def test_thirty_percent_of_faults_lose_under_one_percent_of_replies():
     def flaky(body):
         prompt = prompt_of(body)
@@ -172,10 +189,10 @@ def test_thirty_percent_of_faults_lose_under_one_percent_of_replies():
 
 
 def test_a_hang_is_given_up_once_replies_have_shown_their_pace(monkeypatch):
-    monkeypatch.setattr(sender, "SHORTEST_TIMEOUT", 0.2)
-    monkeypatch.setattr(sender, "FIRST_TIMEOUT", 3600)
-    with ScriptedServer(lambda body: HANG if len(server.requests) == 10 else "ok") as server:
-        assert texts(ask(served(server, concurrency=1), rows(10))[0]) == ["ok"] * 10
+    monkeypatch.setattr(pacing, "SHORTEST_TIMEOUT", 0.2)
+    monkeypatch.setattr(pacing, "FIRST_TIMEOUT", 3600)
+    with ScriptedServer(lambda body: HANG if len(server.requests) == 1 else "ok") as server:
+        assert texts(ask(served(server, concurrency=2), rows(10))[0]) == ["ok"] * 10
 
 
 @pytest.mark.parametrize("headers", [{"retry-after": "0.2"}, {"retry-after-ms": "200"}])

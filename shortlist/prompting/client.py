@@ -1,6 +1,7 @@
 """An LLM, however it is reached."""
 
 import json
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from threading import Lock
@@ -10,7 +11,7 @@ from shortlist.errors import ShortlistError
 from shortlist.prompting.backends import open_backend
 from shortlist.prompting.journal import Journal, journal_path
 from shortlist.prompting.options import LLMOptions
-from shortlist.prompting.sender import Gate
+from shortlist.prompting.pacing import Gate
 from shortlist.prompting.session import Session
 from shortlist.prompting.usage import Prices
 
@@ -27,17 +28,21 @@ class LLM:
     def __init__(self, spec: Any, options: LLMOptions | None = None) -> None:
         self.options = options or LLMOptions()
         self._spec = spec
-        self._backend = open_backend(spec, self.options)
+        self._set_up()
         self.name = self._backend.name
-        self._prices = Prices(self._backend)
-        self._gate = Gate(self._backend)
-        self._opening = Lock()
-        self._opened: Journal | None = None
         if self.options.max_cost is not None and self.price(0, 0) is None:
             raise ShortlistError(
                 f"max_cost needs a price, and none is known for {self.name}. Give input_price "
                 "and output_price (dollars a million tokens), or use max_requests."
             )
+
+    def _set_up(self) -> None:
+        self._process_id = os.getpid()
+        self._backend = open_backend(self._spec, self.options)
+        self._prices = Prices(self._backend)
+        self._gate = Gate(self._backend)
+        self._opening = Lock()
+        self._opened: Journal | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy opens connections of its own, and reads its key from its own environment.
@@ -70,6 +75,9 @@ class LLM:
         return self._prices.cost(prompt_tokens, reply_tokens)
 
     def session(self) -> Session:
+        if self._process_id != os.getpid():
+            # A forked child cannot use its parent's connections.
+            self._set_up()
         return Session(self._backend, self._journal, self._gate, self._prices)
 
     def remember(self, key: str, value: dict[str, Any]) -> None:

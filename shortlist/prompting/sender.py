@@ -2,10 +2,8 @@
 
 import asyncio
 import random
-import time
 from contextlib import suppress
 
-from aiolimiter import AsyncLimiter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from shortlist.errors import JobStopped
@@ -18,6 +16,7 @@ from shortlist.prompting.backends.base import (
     Reply,
     RequestFailed,
 )
+from shortlist.prompting.pacing import Deadlines, Gate
 from shortlist.prompting.usage import Prices, Usage
 
 ATTEMPTS = 6
@@ -26,49 +25,10 @@ PROBE_ATTEMPTS = 3
 FIRST_BACKOFF = 0.2
 LONGEST_BACKOFF = 20.0
 LONGEST_WAIT = 120.0
-FIRST_TIMEOUT = 60.0
-SHORTEST_TIMEOUT = 10.0
-LONGEST_TIMEOUT = 600.0
-# A request counts as lost when it takes this many times as long as the slowest reply so far.
-TIMEOUT_FACTOR = 10
-REPLIES_TO_TRUST_TIMING = 8
 
 
 class BudgetSpent(JobStopped):
     """The job has reached max_requests or max_cost."""
-
-
-class Gate:
-    """The limits that all jobs on one LLM share."""
-
-    def __init__(self, backend: Backend) -> None:
-        options = backend.options
-        self.concurrency = min(options.concurrency, backend.max_concurrency or options.concurrency)
-        self.slots = asyncio.Semaphore(self.concurrency)
-        self._backend = backend
-        self._requests = _limiter(options.requests_per_minute)
-        self._tokens = _limiter(options.tokens_per_minute)
-
-    async def wait_for_turn(self, question: Question) -> None:
-        if self._tokens:
-            tokens = self._backend.count_tokens(question.prompt)
-            await _take(self._tokens, tokens + (self._backend.reply_cap(question.choices) or 0))
-        if self._requests:
-            await _take(self._requests, 1)
-
-
-def _limiter(per_minute: float | None) -> AsyncLimiter | None:
-    # A bucket of one second's worth: a minute's worth would let the first minute take double.
-    if per_minute is None:
-        return None
-    size = max(1.0, per_minute / 60)
-    return AsyncLimiter(size, size * 60 / per_minute)
-
-
-async def _take(limiter: AsyncLimiter, amount: float) -> None:
-    while amount > 0:
-        await limiter.acquire(min(amount, limiter.max_rate))
-        amount -= limiter.max_rate
 
 
 class Sender:
@@ -82,7 +42,7 @@ class Sender:
         self._landed = asyncio.Event()
         self._reserved = 0.0
         self._replies = 0
-        self._slowest = 0.0
+        self._deadlines = Deadlines(backend)
         self._longest_reply = 0
         self._failures_in_a_row = 0
         self._last_answered: Question | None = None
@@ -122,13 +82,20 @@ class Sender:
     async def _with_retries(
         self, question: Question, call: Call, attempts: int, counts_as_call: bool = False
     ) -> Reply:
+        timeouts = 0
+
         def give_up(state: RetryCallState) -> bool:
+            nonlocal timeouts
             error = _error_of(state)
+            timeouts += error.failure == "timeout"
             if self._replies and error.rate_limited and counts_as_call:
                 # A limit by the minute passes, on a server that has shown that it works.
                 return state.attempt_number >= attempts and state.idle_for > LONGEST_WAIT
-            if not self._replies and error.failure == "timeout":
-                return state.attempt_number >= attempts // 3
+            # Timeouts are slow, so fewer are borne: fewest where nothing has been answered yet.
+            if not self._replies and timeouts >= attempts // 3:
+                return True
+            if self._deadlines.adaptive and timeouts > attempts // 2:
+                return True
             return state.attempt_number >= attempts
 
         async for attempt in AsyncRetrying(
@@ -142,7 +109,7 @@ class Sender:
                 first = counts_as_call and attempt.retry_state.attempt_number == 1
                 while True:
                     try:
-                        return await self._request(question, call, first)
+                        return await self._request(question, call, first, timeouts)
                     except AskAgain:
                         first = False
         raise AssertionError("tenacity returns or raises")
@@ -157,7 +124,7 @@ class Sender:
         backoff = min(FIRST_BACKOFF * 2 ** (state.attempt_number - 1), LONGEST_BACKOFF)
         return max(error.wait or 0.0, backoff * random.uniform(0.5, 1))
 
-    async def _request(self, question: Question, call: Call, first: bool) -> Reply:
+    async def _request(self, question: Question, call: Call, first: bool, timeouts: int) -> Reply:
         async with self._gate.slots:
             await self._gate.wait_for_turn(question)
             if self.stopping:
@@ -165,18 +132,11 @@ class Sender:
             reserved = await self._reserve(question)
             self._usage.calls += first
             self._usage.requests += 1
-            task, limit, start = asyncio.current_task(), self._timeout(), time.monotonic()
+            task = asyncio.current_task()
             self.in_flight.add(task)
             try:
-                async with asyncio.timeout(limit):
+                async with self._deadlines.watch(timeouts):
                     reply = await self._backend.ask(question, call)
-            except TimeoutError:
-                self._failures_in_a_row += 1
-                raise RequestFailed(
-                    f"no reply came in {limit:.3g} seconds (the timeout option allows longer)",
-                    failure="timeout",
-                    retry=self._backend.remote,
-                ) from None
             except RequestFailed as error:
                 self._failures_in_a_row += ATTEMPTS if error.retried else 1
                 raise
@@ -184,14 +144,8 @@ class Sender:
                 self._reserved -= reserved
                 self.in_flight.discard(task)
                 self._landed.set()
-        self._count(question, reply, time.monotonic() - start)
+        self._count(question, reply)
         return reply
-
-    def _timeout(self) -> float | None:
-        if self._options.timeout is not None or not self._backend.remote:
-            return self._options.timeout
-        least = SHORTEST_TIMEOUT if self._replies >= REPLIES_TO_TRUST_TIMING else FIRST_TIMEOUT
-        return min(max(least, TIMEOUT_FACTOR * self._slowest), LONGEST_TIMEOUT)
 
     async def _reserve(self, question: Question) -> float:
         """Set aside what this request may cost, or stop the job at its budget."""
@@ -224,11 +178,10 @@ class Sender:
         self._reserved += estimate
         return estimate
 
-    def _count(self, question: Question, reply: Reply, seconds: float) -> None:
+    def _count(self, question: Question, reply: Reply) -> None:
         self._replies += 1
         self._failures_in_a_row = 0
         self._last_answered = question
-        self._slowest = max(self._slowest, seconds)
         self._longest_reply = max(self._longest_reply, reply.reply_tokens)
         usage = self._usage
         usage.prompt_tokens += reply.prompt_tokens

@@ -11,7 +11,8 @@ from typing import Any, Self
 from shortlist.prompting.backends.base import Backend, Call, Question, Reply
 from shortlist.prompting.background import background_loop
 from shortlist.prompting.journal import Journal
-from shortlist.prompting.sender import BudgetSpent, Gate, Sender
+from shortlist.prompting.pacing import Gate
+from shortlist.prompting.sender import BudgetSpent, Sender
 from shortlist.prompting.usage import Prices, Usage
 
 # Seconds that requests in flight get to finish when a job ends early. At a budget nothing is

@@ -17,7 +17,10 @@ from shortlist.prompting.backends.framing import Framing
 
 Tokens = tuple[int, ...]
 
-_SHORTEST_OPENING = 8
+# In tokens: an opening that is worth keeping, and the prompt past which a mask over all of it,
+# which grows with its square, costs more than a second pass.
+_OPENING_LENGTHS = range(8, 257)
+_LONGEST_MASKED_PROMPT = 1024
 
 
 class CausalModel:
@@ -32,11 +35,10 @@ class CausalModel:
         takes = inspect.signature(self._model.forward).parameters
         self._state_name = "cache" if "cache" in takes else "past_key_values"
         self._opened = lru_cache(maxsize=8)(self._open)
-        config = self._model.config.get_text_config()
         # A mask of ours would replace the model's own sliding window.
-        self._longest_tree = getattr(config, "sliding_window", None) or float("inf")
-        if not self._takes_tree_mask():
-            self._longest_tree = 0
+        config = self._model.config.get_text_config()
+        self._sliding_window = getattr(config, "sliding_window", None) or float("inf")
+        self._plain_attention = self._has_plain_attention()
 
     @torch.inference_mode()
     def answer(self, question: Question, form: str, cap: int | None, window: int | None) -> Reply:
@@ -48,11 +50,7 @@ class CausalModel:
         if not choices:
             assert cap is not None
             return self._write_line(prompt, int(min(cap, room)))
-        if len(prompt) + sum(map(len, choices)) < self._longest_tree:
-            worth_keeping = _SHORTEST_OPENING <= opening < len(prompt)
-            scores = self._score(prompt, choices, opening if worth_keeping else 0)
-        else:
-            scores = self._score_apart(prompt, choices)
+        scores = self._score(prompt, choices, opening)
         if not scores.isfinite().all():
             raise RuntimeError("the model gave scores that are not numbers")
         best = int(scores.argmax())
@@ -64,6 +62,19 @@ class CausalModel:
         )
 
     def _score(self, prompt: list[int], choices: Sequence[Tokens], opening: int) -> torch.Tensor:
+        if not self._plain_attention:
+            return self._score_apart(prompt, choices, None)
+        fits_window = len(prompt) + sum(map(len, choices)) < self._sliding_window
+        if len(prompt) > 1 and (len(prompt) > _LONGEST_MASKED_PROMPT or not fits_window):
+            state = self._open(tuple(prompt[:-1]))
+            if not fits_window:
+                return self._score_apart(prompt[-1:], choices, state)
+            return self._score_tree(prompt[-1:], choices, state)
+        if opening not in _OPENING_LENGTHS or opening == len(prompt):
+            return self._score_tree(prompt, choices, None)
+        return self._score_tree(prompt[opening:], choices, self._opened(tuple(prompt[:opening])))
+
+    def _score_tree(self, prompt: list[int], choices: Sequence[Tokens], state: Any) -> torch.Tensor:
         """One pass over the prompt and a tree of the choices, whose branches see only their own."""
         # Node 0 is the prompt's last token. Every other node is a choice's first few tokens.
         nodes: dict[Tokens, int] = {(): 0}
@@ -72,31 +83,27 @@ class CausalModel:
                 nodes.setdefault(choice[:length], len(nodes))
         paths = [[nodes[choice[:n]] for n in range(len(choice) + 1)] for choice in choices]
         root, branches = len(prompt) - 1, list(nodes)[1:]
-        size = root + len(nodes)
-        visible = torch.ones(size, size, dtype=torch.bool).tril()
-        visible[root:, root:] = False
+        earlier, size = 0 if state is None else state.get_seq_length(), root + len(nodes)
+        visible = torch.ones(size, earlier + size, dtype=torch.bool).tril(earlier)
+        visible[root:, earlier + root :] = False
         for path in paths:
             at = torch.tensor(path) + root
-            visible[at[:, None], at] = at[:, None] >= at
-        mask = torch.zeros(size, size, dtype=self._dtype)
+            visible[at[:, None], earlier + at] = at[:, None] >= at
+        mask = torch.zeros(visible.shape, dtype=self._dtype)
         mask.masked_fill_(~visible, torch.finfo(self._dtype).min)
         positions = [*range(len(prompt)), *(root + len(branch) for branch in branches)]
         log_probs = self._log_probs(
-            prompt[opening:] + [branch[-1] for branch in branches],
+            prompt + [branch[-1] for branch in branches],
             len(nodes),
-            attention_mask=mask[None, None, opening:].to(self._device),
-            position_ids=self._row(positions[opening:]),
-            state=deepcopy(self._opened(tuple(prompt[:opening]))) if opening else None,
+            state,
+            attention_mask=mask[None, None].to(self._device),
+            position_ids=self._row(positions) + earlier,
         )
-        return torch.stack(
-            [
-                self._total(log_probs[path], choice)
-                for path, choice in zip(paths, choices, strict=True)
-            ]
-        )
+        pairs = zip(paths, choices, strict=True)
+        return torch.stack([self._total(log_probs[path], choice) for path, choice in pairs])
 
     def _open(self, tokens: Tokens) -> Any:
-        """The model's state after an opening that most prompts share.
+        """The model's state after these tokens, such as an opening that most prompts share.
 
         Where an opening ends depends on its prompt alone, and it is always computed apart. So a
         row's numbers are the same whether or not an earlier row has left it in the cache.
@@ -104,10 +111,12 @@ class CausalModel:
         output = self._model(self._row(tokens), use_cache=True, logits_to_keep=1)
         return output.get("cache") or output["past_key_values"]
 
-    def _score_apart(self, prompt: list[int], choices: Sequence[Tokens]) -> torch.Tensor:
+    def _score_apart(
+        self, prompt: list[int], choices: Sequence[Tokens], state: Any
+    ) -> torch.Tensor:
         """A pass for each choice, for models that cannot take a mask."""
         return torch.stack(
-            [self._total(self._log_probs([*prompt, *c], len(c) + 1), c) for c in choices]
+            [self._total(self._log_probs([*prompt, *c], len(c) + 1, state), c) for c in choices]
         )
 
     def _total(self, log_probs: torch.Tensor, choice: Tokens) -> torch.Tensor:
@@ -115,12 +124,10 @@ class CausalModel:
         ending = log_probs[-1, self._ends].logsumexp(0)
         return log_probs[range(len(choice)), list(choice)].sum() + ending
 
-    def _log_probs(
-        self, tokens: list[int], keep: int, state: Any = None, **inputs: Any
-    ) -> torch.Tensor:
+    def _log_probs(self, tokens: list[int], keep: int, state: Any, **inputs: Any) -> torch.Tensor:
         resumed = state is not None
         if resumed:
-            inputs[self._state_name] = state
+            inputs[self._state_name] = deepcopy(state)
         output = self._model(self._row(tokens), use_cache=resumed, logits_to_keep=keep, **inputs)
         return output.logits[0, -keep:].float().log_softmax(-1).cpu()
 
@@ -128,7 +135,7 @@ class CausalModel:
         return torch.tensor([values], device=self._device)
 
     @torch.inference_mode()
-    def _takes_tree_mask(self) -> bool:
+    def _has_plain_attention(self) -> bool:
         """Whether a branch's score is the same whatever lies before it.
 
         Recurrent layers and ALiBi ignore the mask or the positions, some without an error.
@@ -139,11 +146,13 @@ class CausalModel:
         )
         length = min(len(one), len(other))
         try:
-            scores = [self._score(prompt, [c[:length], last], 2)[1] for c in (one, other)]
-            alone = self._score_apart(prompt, [last])[0]
+            state = self._open(tuple(prompt[:2]))
+            trees = [[branch[:length], last] for branch in (one, other)]
+            scores = [self._score_tree(prompt[2:], tree, state)[1] for tree in trees]
+            alone = self._score_apart(prompt, [last], None)[0]
         except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):
             return False
-        rounding = 1e-3 if self._dtype == torch.float32 else 0.25
+        rounding = 1e-3 if self._dtype == torch.float32 else 0.5
         return bool(abs(scores[0] - scores[1]) < 1e-3 and abs(scores[0] - alone) < rounding)
 
     def _write_line(self, prompt: list[int], cap: int) -> Reply:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -14,7 +14,7 @@ from shortlist.errors import JobStopped
 from shortlist.prompting.backends.base import Reply, RequestFailed
 
 _LONGEST_MESSAGE = 400
-# A shorter value is a stand-in such as EMPTY, and hiding it would garble ordinary words.
+# A shorter value is a stand-in such as EMPTY, and hiding it everywhere would garble words.
 _SHORTEST_KEY = 8
 
 _SECRET_NAME = "API_?KEY|ADMIN_KEY|TOKEN$|SECRET"
@@ -24,7 +24,7 @@ _NO_MONEY = (
 )
 _BAD_KEY = "invalid_api_key|api_key_invalid|api key not valid|pass a valid api key"
 _TOO_LONG = (
-    "context[ _](length|size|window)|maximum model length|string_above_max_length|too long"
+    "context[ _](length|size|window)|maximum (model|prompt) length|string_above_max_length|too long"
     "|input token count|request too large|too many tokens"
 )
 _FILTERED = "content[ _](filter|policy|management)|invalid_prompt|usage polic"
@@ -82,7 +82,7 @@ class ServerError:
                 return found[min(found)]
         return None
 
-    def exception(self, llm: str, key_advice: str, keys: Iterable[str] = ()) -> Exception:
+    def exception(self, llm: str, key_advice: str, keys: Sequence[str] = ()) -> Exception:
         """JobStopped where no other row can do better, and otherwise RequestFailed."""
         cause = f"HTTP {self.status}, {redact(self.message, keys)}"
         if self.status == 402 or self.says(_NO_MONEY):
@@ -119,7 +119,7 @@ class ServerError:
         return None
 
 
-def connection_failure(error: BaseException, where: str, keys: Iterable[str] = ()) -> RequestFailed:
+def connection_failure(error: BaseException, where: str, keys: Sequence[str] = ()) -> RequestFailed:
     """Named by its root cause, since the aiohttp transport calls every such error a timeout."""
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
@@ -136,15 +136,17 @@ def connection_failure(error: BaseException, where: str, keys: Iterable[str] = (
     )
 
 
-def redact(message: str, keys: Iterable[str] = ()) -> str:
+def redact(message: str, keys: Sequence[str] = ()) -> str:
     """One printable line of someone else's message, without any key that it echoes."""
     ambient = [v.strip() for name, v in os.environ.items() if re.search(_SECRET_NAME, name)]
     message = hide(message, [*keys, *ambient])
+    for key in filter(None, keys):
+        message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", message)
     message = re.sub(r"\bsk-[\w*.-]{4,}|(?<=Bearer )\S+", "[key]", message)[:_LONGEST_MESSAGE]
     return " ".join("".join(c if c.isprintable() else " " for c in message).split()).rstrip(".")
 
 
-def hide(text: str, keys: Iterable[str]) -> str:
+def hide(text: str, keys: Sequence[str]) -> str:
     for key in keys:
         if len(key) >= _SHORTEST_KEY:
             text = text.replace(key, "[key]")

@@ -66,8 +66,8 @@ class Framing:
 
     def prompt(self, prompt: str, form: str) -> Framed:
         if form == "completion" or self._turn is None:
-            before, body, after = self._start, prompt.rstrip(" "), []
-            within_line = not prompt.endswith("\n")
+            body = prompt.rstrip() if prompt.rstrip().endswith(ARROW) else prompt.rstrip(" ")
+            before, after, within_line = self._start, [], not body.endswith("\n")
         else:
             # The assistant's turn opens with the query, so that a label is the natural next word.
             body, query = split_query(prompt)

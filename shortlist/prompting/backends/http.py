@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -29,6 +30,7 @@ _CONSTRAINTS = ("response_format", "structured_outputs")
 _CAPS = ("max_tokens", "max_completion_tokens")
 # No server's window is smaller. A lower count of prompt tokens is a stand-in, not a measure.
 _SMALLEST_WINDOW = 2000
+_SECONDS_BETWEEN_LISTINGS = 10
 
 
 class OpenAIBackend(Backend):
@@ -190,6 +192,7 @@ class OpenAIBackend(Backend):
 class VLLMBackend(OpenAIBackend):
     _kind = "vllm"
     _window: int | None = None
+    _window_asked_at = float("-inf")
 
     def _usual_url(self) -> str:
         return VLLM_URL
@@ -202,13 +205,15 @@ class VLLMBackend(OpenAIBackend):
         return self.options.max_reply_tokens or _room_for(choices)
 
     def context_window(self, offline: bool) -> int | None:
-        if not offline and self._window is None:
+        # Callers ask for every row, so a server that did not say is left alone for a while.
+        due = time.monotonic() > self._window_asked_at + _SECONDS_BETWEEN_LISTINGS
+        if not offline and self._window is None and due:
             asking = asyncio.run_coroutine_threadsafe(self._ask_window(), background_loop())
-            self._window = asking.result()
-        return self._window or None
+            self._window, self._window_asked_at = asking.result(), time.monotonic()
+        return self._window
 
-    async def _ask_window(self) -> int:
-        """0 if no server says. The first question then shows what is wrong, if anything is."""
+    async def _ask_window(self) -> int | None:
+        """None if no server says. The first question then shows what is wrong, if anything is."""
         import openai
 
         windows = []
@@ -218,7 +223,7 @@ class VLLMBackend(OpenAIBackend):
                 async with asyncio.timeout(CONNECT_TIMEOUT):
                     listing: Any = await client.get("/models", cast_to=object)
                 windows += [m["max_model_len"] for m in listing["data"] if m["id"] == self._model]
-        return min(filter(_count, windows), default=0)
+        return min(filter(_count, windows), default=None)
 
     def _as_text(self, prompt: str) -> str:
         # vLLM would read <|im_end|> in a text as the real marker. A zero-width space prevents it.

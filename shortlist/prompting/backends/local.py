@@ -92,7 +92,7 @@ class LocalBackend(Backend):
         cap = self.reply_cap(question.choices)
         try:
             return await self._run(self._model.answer, question, self.options.form, cap, window)
-        except (RuntimeError, MemoryError) as error:
+        except (RuntimeError, MemoryError, IndexError) as error:
             raise RequestFailed(redact(f"{type(error).__name__}: {error}")) from None
 
     async def _run(self, work: Any, *arguments: Any) -> Any:
