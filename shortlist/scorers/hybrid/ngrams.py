@@ -12,14 +12,12 @@ from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
-from shortlist.scorers.base import State
-
-MAX_CHARS = 4_000  # read from each text; bounds time and memory for whole documents
-CHAR_NGRAMS = (3, 4, 5)
-WORD_WEIGHT = 2.0  # of a whole word, where one of its character n-grams has 1
-PAIR_WEIGHT = 1.5
+MAX_CHARS = 10_000  # read from each text; bounds time and memory for whole documents
+CHAR_NGRAM = 4
+WORD_WEIGHT = 1.5  # of a whole word, against one of its character n-grams
+PAIR_WEIGHT = 0.5
 _CHUNK_CHARS = 40_000
 _CHUNK_ROWS = 256
 
@@ -84,19 +82,16 @@ def _hash_ngrams(terms: list[str]) -> tuple[csr_array, np.ndarray]:
     is_pair = np.zeros(len(terms), bool)
     is_pair[owner[codes == ord(" ")]] = True
 
-    room = np.where(is_pair[owner], 0, ends[owner] - position)
-    hashes, owners = [whole], [np.arange(len(terms))]
-    rolling = np.zeros(len(codes), np.uint64)
-    for size in range(1, max(CHAR_NGRAMS) + 1):
-        position = position[room[position] >= size]
-        rolling[position] = _mix(rolling[position] + codes[position + size - 1])
-        if size in CHAR_NGRAMS:
-            hashes.append(rolling[position])
-            owners.append(owner[position])
-    all_owners = np.concatenate(owners)
-    weights = np.ones(len(all_owners), np.float32)
-    weights[: len(terms)] = np.where(is_pair, PAIR_WEIGHT, WORD_WEIGHT)
-    keys, columns = np.unique((np.concatenate(hashes) >> 32).astype(np.uint32), return_inverse=True)
+    first = np.flatnonzero(~is_pair[owner] & (position + CHAR_NGRAM <= ends[owner]))
+    pieces = np.zeros(len(first), np.uint64)
+    for offset in range(CHAR_NGRAM):
+        pieces = _mix(pieces + codes[first + offset])
+    hashes = (np.concatenate([whole, pieces]) >> 32).astype(np.uint32)
+    all_owners = np.concatenate([np.arange(len(terms)), owner[first]])
+    # A long word has many n-grams, and must not outweigh a short one by as much.
+    weights = (1 / np.cbrt(np.bincount(all_owners))).astype(np.float32)[all_owners]
+    weights[: len(terms)] *= np.where(is_pair, PAIR_WEIGHT, WORD_WEIGHT)
+    keys, columns = np.unique(hashes, return_inverse=True)
     coordinates = all_owners.astype(np.int32), columns.astype(np.int32)
     return csr_array((weights, coordinates), (len(terms), len(keys))), keys
 
@@ -159,12 +154,20 @@ class Index:
 
     keys: np.ndarray
     postings: csr_array  # (keys, texts)
+    norms: np.ndarray
 
     @classmethod
-    def of(cls, vectors: Vectors) -> Self:
-        summed = vectors.terms.of_texts @ vectors.terms.ngrams
-        summed.data /= np.repeat(vectors.norms, np.diff(summed.indptr))
-        return cls(vectors.terms.keys, summed.T.tocsr())
+    def of(cls, texts: Sequence[str], vocabulary: Vocabulary) -> Self:
+        parts = [vocabulary.vectors(texts[chunk]) for chunk in chunks(texts)]
+        keys = np.unique(np.concatenate([part.terms.keys for part in parts]))
+        rows = []
+        for part in parts:
+            summed = part.terms.of_texts @ part.terms.ngrams
+            weights = summed.data / np.repeat(part.norms, np.diff(summed.indptr))
+            columns = np.searchsorted(keys, part.terms.keys).astype(np.int32)[summed.indices]
+            rows.append(csr_array((weights, columns, summed.indptr), (len(part.norms), len(keys))))
+        norms = np.concatenate([part.norms for part in parts])
+        return cls(keys, vstack(rows, format="csr").T.tocsr(), norms)
 
     def cosines(self, vectors: Vectors) -> np.ndarray:
         """(texts, indexed texts) float32."""
@@ -180,9 +183,6 @@ class Index:
         products += _unsummed_product(rare, matches).toarray()
         products /= vectors.norms[:, None]
         return products
-
-    def state(self) -> State:
-        return {"keys": self.keys, "postings": self.postings}
 
 
 def _select(matrix: csr_array, keep: np.ndarray, renumbered: np.ndarray, width: int) -> csr_array:

@@ -1,34 +1,145 @@
-"""Kernel ridge regression with leave-group-out scores in closed form."""
+"""Kernel ridge regression for all classes at once, with leave-one-out scores in closed form."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
+from scipy.sparse import csr_array
+
+from shortlist.scorers.base import State
+
+# Example numbers to their kernel values with the landmarks, (examples, landmarks) float32.
+KernelRows = Callable[[np.ndarray], np.ndarray]
+
+_BLOCK_ROWS = 1024
+_JITTER = 0.01  # keeps the landmarks' own kernel matrix invertible in float32
+_COEFFICIENT_NORM = 4096
 
 
-def solve_exact(
-    kernel: np.ndarray, targets: np.ndarray, groups: np.ndarray, penalty: float
+@dataclass(frozen=True)
+class Ridge:
+    """Scores are sums of products of whole numbers that the float type holds exactly.
+
+    So they do not depend on the order of summing, which BLAS picks by the shape of the batch.
+    """
+
+    coefficients: np.ndarray  # (landmarks, classes) whole numbers
+    scales: np.ndarray  # (classes,)
+
+    @classmethod
+    def of(cls, coefficients: np.ndarray, dtype: type) -> Self:
+        scales = np.maximum(np.linalg.norm(coefficients, axis=0), 1e-12) / _COEFFICIENT_NORM
+        return cls(np.rint(coefficients / scales).astype(dtype, order="C"), scales)
+
+    def scores(self, kernel: np.ndarray) -> np.ndarray:
+        """Overwrites `kernel`."""
+        # By Cauchy-Schwarz, no partial sum exceeds the product of the two norms.
+        dtype = self.coefficients.dtype
+        norm = 3_800 if dtype == np.float32 else 2**20
+        steps = np.maximum(np.sqrt(np.einsum("ij,ij->i", kernel, kernel)), 1e-12)[:, None] / norm
+        kernel *= 1 / steps
+        products = np.rint(kernel, out=kernel).astype(dtype, copy=False) @ self.coefficients
+        return products.astype(np.float32, copy=False) * steps * self.scales
+
+    def state(self) -> State:
+        return {"coefficients": self.coefficients.astype(np.int16), "scales": self.scales}
+
+    @classmethod
+    def from_state(cls, state: State, dtype: type) -> Self:
+        return cls(state["coefficients"].astype(dtype), state["scales"])
+
+
+def solve(
+    kernel: KernelRows,
+    n_landmarks: int,
+    labels: csr_array,
+    labelled: np.ndarray,
+    held: np.ndarray,
+    penalty: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients, and each row's scores had its group been left out. Overwrites `kernel`."""
-    kernel[np.diag_indices_from(kernel)] += penalty
-    root = _inverse_root(kernel)
-    half = blas.strmm(1.0, root, targets, lower=True)
-    coefficients = blas.strmm(1.0, root, half, lower=True, trans_a=True, overwrite_b=True)
-    residuals = coefficients / np.einsum("ij,ij->j", root, root)[:, None]
-    for rows in _duplicates(groups):
-        residuals[rows] = np.linalg.solve(root[:, rows].T @ root[:, rows], coefficients[rows])
-    return coefficients, targets - residuals
+    """The landmarks' coefficients, and the scores of the `held` examples, each left out."""
+    rows = np.flatnonzero(labelled)
+    coefficients = np.zeros((n_landmarks, labels.shape[1]), np.float32)
+    scores = np.zeros((len(held), labels.shape[1]), np.float32)
+    if not len(rows):
+        return coefficients, scores
+    trained = labelled[held]
+    if rows[-1] < n_landmarks:
+        coefficients[rows], left_out = _exact(kernel, rows, labels[rows].toarray(), penalty)
+        scores[trained] = left_out[np.searchsorted(rows, held[trained])]
+    else:
+        coefficients, scores[trained] = _nystrom(
+            kernel, n_landmarks, labels, rows, held[trained], penalty
+        )
+    for block in _blocks(np.flatnonzero(~trained)):
+        scores[block] = kernel(held[block]) @ coefficients
+    return coefficients, scores
 
 
-def _inverse_root(matrix: np.ndarray) -> np.ndarray:
-    """The lower triangular R with R'R = inverse(matrix), in the memory of `matrix`."""
-    factor, failed = lapack.spotrf(matrix.T, lower=True, overwrite_a=True)
+def _exact(
+    kernel: KernelRows, rows: np.ndarray, targets: np.ndarray, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    root = _inverse_root(_square(kernel, rows), penalty)
+    coefficients = _times(root, _times(root, targets), transposed=True)
+    return coefficients, targets - coefficients / _squared_columns(root)[:, None]
+
+
+def _nystrom(
+    kernel: KernelRows,
+    n_landmarks: int,
+    labels: csr_array,
+    rows: np.ndarray,
+    held: np.ndarray,
+    penalty: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Linear ridge on every example's projection onto the span of the landmarks."""
+    whitening = _inverse_root(_square(kernel, np.arange(n_landmarks)), _JITTER)
+    gram = np.zeros((n_landmarks, n_landmarks), np.float32, order="F")
+    moments = np.zeros((labels.shape[1], n_landmarks), np.float32)
+    for block in _blocks(rows):
+        features = _times(whitening, kernel(block).T)
+        gram = blas.ssyrk(1.0, features, beta=1.0, c=gram, lower=True, overwrite_c=True)
+        moments += labels[block].T @ features.T
+    root = _inverse_root(gram, penalty)
+    weights = _times(root, _times(root, moments.T), transposed=True)
+    coefficients = _times(whitening, weights, transposed=True)
+
+    both = blas.strmm(1.0, root, whitening, lower=True, overwrite_b=True)
+    scores = np.empty((len(held), labels.shape[1]), np.float32)
+    for block in _blocks(np.arange(len(held))):
+        values, targets = kernel(held[block]), labels[held[block]].toarray()
+        leverage = _squared_columns(_times(both, values.T))[:, None]
+        scores[block] = (values @ coefficients - leverage * targets) / (1 - leverage)
+    return coefficients, scores
+
+
+def _blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
+    return (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
+
+
+def _square(kernel: KernelRows, rows: np.ndarray) -> np.ndarray:
+    """The kernel matrix of some landmarks, in the column order that LAPACK overwrites."""
+    matrix = np.empty((len(rows), len(rows)), np.float32)
+    for block in _blocks(np.arange(len(rows))):
+        values = kernel(rows[block])
+        matrix[block] = values if values.shape[1] == len(rows) else values.take(rows, axis=1)
+    return matrix.T
+
+
+def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray:
+    """The lower triangular R with R'R = inverse(matrix + penalty·I). Overwrites `matrix`."""
+    matrix[np.diag_indices_from(matrix)] += penalty
+    factor, failed = lapack.spotrf(matrix, lower=True, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
     return lapack.strtri(factor, lower=True, overwrite_c=True)[0]
 
 
-def _duplicates(groups: np.ndarray) -> Iterator[np.ndarray]:
-    order = np.argsort(groups, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
-    return (rows for rows in members if len(rows) > 1)
+def _times(triangle: np.ndarray, matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
+    return blas.strmm(1.0, triangle, matrix, lower=True, trans_a=transposed)
+
+
+def _squared_columns(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", matrix, matrix)

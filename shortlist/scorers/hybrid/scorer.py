@@ -1,11 +1,9 @@
 """The lexical and hybrid scorers."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Self, TypeVar
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
 
 from shortlist.scorers.base import (
     HeldOut,
@@ -16,112 +14,114 @@ from shortlist.scorers.base import (
     TrainingSet,
     no_progress,
 )
-from shortlist.scorers.hybrid.encoder import DEFAULT_ENCODER, GRID, SentenceEncoder
-from shortlist.scorers.hybrid.ngrams import Index, Vocabulary, chunks
-from shortlist.scorers.hybrid.ridge import solve_exact
+from shortlist.scorers.hybrid.encoder import DEFAULT_ENCODER, SentenceEncoder
+from shortlist.scorers.hybrid.encoder_files import Source
+from shortlist.scorers.hybrid.evidence import Encoded, Evidence
+from shortlist.scorers.hybrid.examples import Examples
+from shortlist.scorers.hybrid.multilabel import LabelModel
+from shortlist.scorers.hybrid.reranker import Reranker, Task
+from shortlist.scorers.hybrid.threads import gather
+from shortlist.scorers.hybrid.views import overall
 
-
-def _kernel(similarity: np.ndarray) -> np.ndarray:
-    return np.exp(2 * (similarity - 1))
+Item = TypeVar("Item")
 
 
 class LexicalScorer(Scorer):
+    """Kernel ridge regression on n-grams, reranked with class names, sizes and sister tasks."""
+
     kind = "lexical"
-    _encoder: SentenceEncoder | None = None
 
-    def _embed(self, texts: Sequence[str]) -> np.ndarray | None:
-        return self._encoder.encode(texts) if self._encoder else None
-
-    def _compare(
-        self,
-        texts: Sequence[str],
-        embedded: np.ndarray | None,
-        index: Index,
-        others: np.ndarray | None,
-    ) -> np.ndarray:
-        similarity = np.concatenate(
-            [index.cosines(self._vocabulary.vectors(texts[c])) for c in chunks(texts)]
-        )
-        if embedded is not None and others is not None:
-            similarity = (similarity + embedded @ others.T / GRID**2) / 2
-        return similarity
+    def _new_encoder(self) -> SentenceEncoder | None:
+        return None
 
     def fit(self, data: TrainingSet, progress: Progress = no_progress) -> HeldOut:
-        texts = list(data.texts)
-        self.pool = np.arange(len(texts))
-        self._vocabulary = Vocabulary.of(texts)
-        self._index = Index.of(self._vocabulary.vectors(texts))
-        self._embedded = self._embed(texts)
-        similarity = self._compare(texts, self._embedded, self._index, self._embedded)
-        self._tasks: list[State] = []
-        held_out = []
-        for done, target in enumerate(data.targets):
-            progress("Fitting", done, len(data.targets))
-            y = (
-                target.y
-                if target.multi_label
-                else target.y[:, None] == np.arange(len(target.names))
-            )
-            coefficients, scores = solve_exact(
-                _kernel(similarity), y.astype(np.float32), data.groups, 0.1
-            )
-            in_group = np.zeros((data.groups.max() + 1, y.shape[1]))
-            np.add.at(in_group, data.groups, y)
-            left = y.sum(0) > in_group[data.groups]
-            scale = max(
-                (2.0, 4.0, 6.0, 8.0, 11.0, 15.0),
-                key=lambda s: log_softmax(s * scores, 1)[y & left].sum(),
-            )
-            task = {"coefficients": coefficients, "scale": scale, "multi_label": target.multi_label}
-            self._tasks.append(task)
-            p = _probabilities(task, scores) * left
-            held_out.append(
-                p if target.multi_label else p / np.maximum(p.sum(1, keepdims=True), 1e-30)
-            )
-        similarity[data.groups[:, None] == data.groups] = 0
-        return HeldOut(self.pool, held_out, similarity.max(1))
-
-    def score(self, texts: Sequence[str]) -> Scores:
-        similarity = self._compare(list(texts), self._embed(texts), self._index, self._embedded)
-        kernel = _kernel(similarity).astype(np.float64)
-        return Scores(
-            [_probabilities(t, kernel @ t["coefficients"]) for t in self._tasks], similarity
+        rng = np.random.default_rng(data.seed)
+        examples = Examples.of(data, rng)
+        rows = examples.sample_rows(rng)
+        held, of_rows = np.unique(examples.of_rows[rows], return_inverse=True)
+        self.pool = examples.pool
+        self._evidence, signals, nearest = Evidence.fit(
+            examples, data.targets, held, self._new_encoder(), progress
         )
 
+        progress("Calibrating", 0, 1)
+        fitted = [
+            LabelModel.fit(own, labels, held, rng) if target.multi_label else (None, None)
+            for own, labels, target in zip(signals, examples.labels, data.targets, strict=True)
+        ]
+        self._label_models = [model for model, _ in fitted]
+        self._reranker, ranked = Reranker.fit(
+            self._single_label(signals), self._single_label(examples.labels), held, rng
+        )
+        progress("Calibrating", 1, 1)
+        probabilities = _fill((own for _, own in fitted), ranked)
+        return HeldOut(rows, [own[of_rows] for own in probabilities], nearest[of_rows])
+
+    def score(self, texts: Sequence[str]) -> Scores:
+        evidence = self._evidence
+        if not len(texts):
+            scores = self.score([""])
+            return Scores([own[:0] for own in scores.probabilities], scores.similarity[:0])
+        encoded = Encoded.of(texts, evidence.encoder, evidence.names)
+
+        def score_chunk(rows: slice) -> list[np.ndarray]:
+            signals, similarity = evidence.signals(encoded, rows)
+            by_label = (
+                model.probabilities(own) if model else None
+                for model, own in zip(self._label_models, signals, strict=True)
+            )
+            ranked = self._reranker.probabilities(self._single_label(signals))
+            return [similarity, *_fill(by_label, ranked)]
+
+        similarity, *probabilities = gather(score_chunk, texts)
+        return Scores(probabilities, similarity)
+
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
-        index = Index.of(self._vocabulary.vectors(others))
-        return self._compare(list(texts), self._embed(texts), index, self._embed(others))
+        if not len(texts) or not len(others):
+            return np.zeros((len(texts), len(others)), np.float32)
+        encoder, vocabulary = self._evidence.encoder, self._evidence.vocabulary
+        reference = Encoded.of(others, encoder).reference(vocabulary)
+        encoded = Encoded.of(texts, encoder)
+        return gather(
+            lambda rows: [overall(reference.cosines(encoded.batch(rows, vocabulary)))], texts
+        )[0]
+
+    def _single_label(self, by_task: Sequence[Item]) -> list[Item]:
+        return [item for item, model in zip(by_task, self._label_models, strict=True) if not model]
 
     def state(self) -> State:
         return {
             "pool": self.pool,
-            "vocabulary": asdict(self._vocabulary),
-            "index": self._index.state(),
-            "embedded": self._embedded,
-            "tasks": self._tasks,
-            "encoder": self._encoder and [self._encoder.name, self._encoder.revision],
+            "evidence": self._evidence.state(),
+            "reranker": [task.state() for task in self._reranker.tasks],
+            "label_models": [model and vars(model) for model in self._label_models],
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        scorer = cls()
-        scorer.pool, scorer._embedded, scorer._tasks = (
-            state["pool"],
-            state["embedded"],
-            state["tasks"],
-        )
-        scorer._vocabulary = Vocabulary(**state["vocabulary"])
-        scorer._index = Index(**state["index"])
-        scorer._encoder = state["encoder"] and SentenceEncoder(*state["encoder"])
-        return scorer
-
-
-def _probabilities(task: State, scores: np.ndarray) -> np.ndarray:
-    return expit(8 * (scores - 0.5)) if task["multi_label"] else softmax(task["scale"] * scores, 1)
+        self = cls()
+        self.pool = state["pool"]
+        self._evidence = Evidence.from_state(state["evidence"])
+        self._reranker = Reranker([Task.from_state(task) for task in state["reranker"]])
+        self._label_models = [model and LabelModel(**model) for model in state["label_models"]]
+        return self
 
 
 class HybridScorer(LexicalScorer):
+    """The lexical scorer with sentence embeddings as a second view of each text.
+
+    `encoder` is a Hugging Face model ID or a folder.
+    """
+
     kind = "hybrid"
 
     def __init__(self, encoder: str | None = None) -> None:
-        self._encoder = SentenceEncoder(encoder or DEFAULT_ENCODER)
+        self.encoder = encoder
+
+    def _new_encoder(self) -> SentenceEncoder:
+        return SentenceEncoder(Source(str(self.encoder or DEFAULT_ENCODER)))
+
+
+def _fill(by_task: Iterable[np.ndarray | None], gaps: Sequence[np.ndarray]) -> list[np.ndarray]:
+    remaining = iter(gaps)
+    return [next(remaining) if own is None else own for own in by_task]

@@ -1,0 +1,216 @@
+"""Texts to the signals of every task: the part of the scorer that holds the training texts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+from scipy.sparse import hstack
+
+from shortlist.scorers.base import Progress, State, Target
+from shortlist.scorers.hybrid import encoder as embedding
+from shortlist.scorers.hybrid.encoder import SentenceEncoder
+from shortlist.scorers.hybrid.examples import Examples
+from shortlist.scorers.hybrid.ngrams import Vocabulary
+from shortlist.scorers.hybrid.ridge import Ridge, solve
+from shortlist.scorers.hybrid.signals import Layout, Signals
+from shortlist.scorers.hybrid.threads import gather
+from shortlist.scorers.hybrid.views import VIEWS, Batch, Reference, class_texts, overall
+
+_PROGRESS_TEXTS = 1024
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Texts with what the encoder, if there is one, made of them."""
+
+    texts: Sequence[str]
+    embeddings: np.ndarray | None = None
+    name_matches: np.ndarray | None = None  # (texts, names): the closest token's cosine
+
+    @classmethod
+    def of(
+        cls, texts: Sequence[str], encoder: SentenceEncoder | None, names: Reference | None = None
+    ) -> Self:
+        if encoder is None:
+            return cls(texts)
+        return cls(texts, *encoder.encode(texts, names.embeddings if names else None))
+
+    def batch(self, rows: slice, vocabulary: Vocabulary) -> Batch:
+        embeddings = None if self.embeddings is None else self.embeddings[rows]
+        return Batch(vocabulary.vectors(self.texts[rows]), embeddings)
+
+    def reference(self, vocabulary: Vocabulary) -> Reference:
+        return Reference.of(self.texts, vocabulary, self.embeddings)
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        embeddings = None if self.embeddings is None else self.embeddings[rows]
+        return Encoded([self.texts[row] for row in rows], embeddings)
+
+
+@dataclass
+class Evidence:
+    encoder: SentenceEncoder | None
+    vocabulary: Vocabulary
+    pool: Reference
+    names: Reference
+    layouts: list[Layout]
+    ridges: list[Ridge]  # one a view
+
+    @classmethod
+    def fit(
+        cls,
+        examples: Examples,
+        targets: Sequence[Target],
+        held: np.ndarray,
+        encoder: SentenceEncoder | None,
+        progress: Progress,
+    ) -> tuple[Self, list[Signals], np.ndarray]:
+        """Also the signals of the `held` examples, each left out, and their top similarity."""
+        vocabulary = Vocabulary.of(examples.texts)
+        name_texts, layouts = _lay_out(examples, targets)
+        names = Encoded.of(name_texts, encoder).reference(vocabulary)
+        encoded, left_out = _encode(examples.texts, held, encoder, names, progress)
+        in_pool = examples.of_rows[examples.pool]
+        pool = encoded.take(in_pool).reference(vocabulary)
+        self = cls(encoder, vocabulary, pool, names, layouts, [])
+
+        ridge_scores, n_views = [], 2 if encoder else 1
+        for view in range(n_views):
+            progress("Fitting", view, n_views)
+            ridge_scores.append(self._fit_ridge(view, examples, encoded, held))
+        progress("Fitting", n_views, n_views)
+
+        def compare(rows: slice) -> list[np.ndarray]:
+            cosines, likeness = self._compare(left_out, rows)
+            similarity = overall(cosines)
+            similarity[held[rows, None] == in_pool] = 0
+            by_class = [layout.nearest(similarity) for layout in layouts]
+            return [similarity.max(axis=1), *by_class, *likeness]
+
+        nearest, *arrays = gather(compare, left_out.texts)
+        by_class, likeness = arrays[: len(layouts)], arrays[len(layouts) :]
+        signals = [
+            layout.signals(ridge_scores, own, likeness)
+            for layout, own in zip(layouts, by_class, strict=True)
+        ]
+        return self, signals, nearest
+
+    def signals(self, encoded: Encoded, rows: slice) -> tuple[list[Signals], np.ndarray]:
+        """Each task's signals, and the similarity to the pool."""
+        cosines, likeness = self._compare(encoded, rows)
+        ridge_scores = [
+            ridge.scores(view.kernel(values[:, : len(ridge.coefficients)]))
+            for view, ridge, values in zip(VIEWS, self.ridges, cosines, strict=False)
+        ]
+        similarity = overall(cosines)
+        return [
+            layout.signals(ridge_scores, layout.nearest(similarity), likeness)
+            for layout in self.layouts
+        ], similarity
+
+    def _compare(self, encoded: Encoded, rows: slice) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        batch = encoded.batch(rows, self.vocabulary)
+        likeness = self.names.likeness(batch)
+        if encoded.name_matches is not None:
+            likeness.append(encoded.name_matches[rows])
+        return self.pool.cosines(batch), likeness
+
+    def _fit_ridge(
+        self, number: int, examples: Examples, encoded: Encoded, held: np.ndarray
+    ) -> np.ndarray:
+        """Adds one view's ridge, and gives its left-out scores."""
+        view, n_landmarks = VIEWS[number], examples.n_landmarks
+
+        def kernel(rows: np.ndarray) -> np.ndarray:
+            part = encoded.take(rows)
+            if number and part.embeddings is not None and self.pool.embeddings is not None:
+                cosines = embedding.cosines(part.embeddings, self.pool.embeddings)
+            else:
+                [cosines] = gather(
+                    lambda rows: [
+                        self.pool.index.cosines(part.batch(rows, self.vocabulary).ngrams)
+                    ],
+                    part.texts,
+                )
+            return view.kernel(cosines[:, :n_landmarks])
+
+        # Tasks that are labelled on the same examples share one solve.
+        patterns: dict[bytes, list[int]] = {}
+        for task, labelled in enumerate(examples.labelled):
+            patterns.setdefault(labelled.tobytes(), []).append(task)
+        widths = [labels.shape[1] for labels in examples.labels]
+        task_of_column = np.repeat(np.arange(len(widths)), widths)
+        coefficients = np.empty((n_landmarks, sum(widths)), np.float32)
+        scores = np.empty((len(held), sum(widths)), np.float32)
+        for tasks in patterns.values():
+            labels = hstack([examples.labels[task] for task in tasks], format="csr")
+            columns = np.isin(task_of_column, tasks)
+            coefficients[:, columns], scores[:, columns] = solve(
+                kernel, n_landmarks, labels, examples.labelled[tasks[0]], held, view.penalty
+            )
+        self.ridges.append(Ridge.of(coefficients, view.dtype))
+        return scores
+
+    def state(self) -> State:
+        return {
+            "encoder": self.encoder and self.encoder.state(),
+            "vocabulary": vars(self.vocabulary),
+            "pool": self.pool.state(),
+            "names": self.names.state(),
+            "layouts": [layout.state() for layout in self.layouts],
+            "ridges": [ridge.state() for ridge in self.ridges],
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        ridges = zip(state["ridges"], VIEWS, strict=False)
+        return cls(
+            state["encoder"] and SentenceEncoder.from_state(state["encoder"]),
+            Vocabulary(**state["vocabulary"]),
+            Reference.from_state(state["pool"]),
+            Reference.from_state(state["names"]),
+            [Layout(**layout) for layout in state["layouts"]],
+            [Ridge.from_state(ridge, view.dtype) for ridge, view in ridges],
+        )
+
+
+def _lay_out(examples: Examples, targets: Sequence[Target]) -> tuple[list[str], list[Layout]]:
+    """All tasks' names and descriptions in one list, and where each task finds its columns."""
+    texts: list[str] = []
+    layouts = []
+    ridge_starts = accumulate((len(target.names) for target in targets), initial=0)
+    for target, labels, ridge_start in zip(targets, examples.labels, ridge_starts, strict=False):
+        starts = []
+        for own in class_texts(target):
+            starts.append(len(texts))
+            texts += own
+        layouts.append(Layout.of(ridge_start, starts, labels[: examples.n_landmarks]))
+    return texts, layouts
+
+
+def _encode(
+    texts: list[str],
+    held: np.ndarray,
+    encoder: SentenceEncoder | None,
+    names: Reference,
+    progress: Progress,
+) -> tuple[Encoded, Encoded]:
+    """All examples, and the held ones, which alone need their matches with the names."""
+    held_texts = [texts[example] for example in held]
+    if encoder is None:
+        return Encoded(texts), Encoded(held_texts)
+    order = np.concatenate([held, np.setdiff1d(np.arange(len(texts)), held)])
+    parts = []
+    for start in range(0, len(texts), _PROGRESS_TEXTS):
+        progress("Encoding", start, len(texts))
+        block = [texts[example] for example in order[start : start + _PROGRESS_TEXTS]]
+        parts.append(encoder.encode(block, names.embeddings if start < len(held) else None))
+    progress("Encoding", len(texts), len(texts))
+    embeddings = np.concatenate([vectors for vectors, _ in parts])
+    matches = np.concatenate([matches for _, matches in parts if matches.size])
+    return (
+        Encoded(texts, embeddings[np.argsort(order)]),
+        Encoded(held_texts, embeddings[: len(held)], matches[: len(held)]),
+    )

@@ -1,0 +1,102 @@
+"""The training set as the scorer learns from it: one example for each group of duplicates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from shortlist.scorers.base import Target, TrainingSet
+
+MAX_EXACT_EXAMPLES = 16_000
+# Above that, examples × landmarks² is held to this, which keeps the time about level.
+_NYSTROM_WORK = 1.8e12
+_MIN_LANDMARKS = 3_000
+_HELD_OUT_PAIRS = 12_000_000  # rows × classes
+_HELD_OUT_ROWS = (2_000, 30_000)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Landmarks, which new texts are compared with, come first."""
+
+    texts: list[str]
+    labels: list[csr_array]  # a task: (examples, classes), the share of duplicates so labelled
+    labelled: list[np.ndarray]  # a task: (examples,) bool
+    n_landmarks: int
+    of_rows: np.ndarray  # each training row's example
+    pool: np.ndarray  # training rows: one a landmark, then one for each class still without
+
+    @classmethod
+    def of(cls, data: TrainingSet, rng: np.random.Generator) -> Self:
+        _, first, group = np.unique(data.groups, return_index=True, return_inverse=True)
+        merged = [_merged(target, group) for target in data.targets]
+        priority = np.min([_priority(labels, rng) for labels, _ in merged], axis=0)
+        n_landmarks = max(_landmark_budget(len(first)), int((priority == 0).sum()))
+        order = np.argsort(priority, kind="stable")
+        # In order of class, a class's similarities lie side by side.
+        landmarks, leading = order[:n_landmarks], merged[0][0]
+        classes = np.append(leading.indices, 0)[leading.indptr[landmarks]]
+        order[:n_landmarks] = landmarks[np.lexsort((first[landmarks], classes))]
+        of_rows, first = np.argsort(order)[group], first[order]
+        return cls(
+            [data.texts[row] for row in first],
+            [labels[order] for labels, _ in merged],
+            [labelled[order] for _, labelled in merged],
+            n_landmarks,
+            of_rows,
+            _with_every_class(first[:n_landmarks], of_rows < n_landmarks, data.targets),
+        )
+
+    def sample_rows(self, rng: np.random.Generator) -> np.ndarray:
+        """The training rows to score as held out: all, or as many as fit in memory."""
+        classes = sum(labels.shape[1] for labels in self.labels)
+        count = int(np.clip(_HELD_OUT_PAIRS // classes, *_HELD_OUT_ROWS))
+        return np.sort(rng.permutation(len(self.of_rows))[:count])
+
+
+def _indicator(target: Target) -> csr_array:
+    if target.multi_label:
+        return csr_array(target.y)
+    rows = np.flatnonzero(target.y >= 0)
+    shape = len(target.y), len(target.names)
+    return csr_array((np.ones(len(rows), bool), (rows, target.y[rows])), shape)
+
+
+def _merged(target: Target, group: np.ndarray) -> tuple[csr_array, np.ndarray]:
+    votes = np.ones(len(group)) if target.multi_label else target.y >= 0
+    totals = np.bincount(group, votes)
+    shares = votes / np.maximum(totals, 1)[group]
+    averaging = csr_array((shares, (group, np.arange(len(group)))))
+    return (averaging @ _indicator(target)).astype(np.float32), totals > 0
+
+
+def _priority(labels: csr_array, rng: np.random.Generator) -> np.ndarray:
+    """Lowest first. Each class has an example at 0, and a share as the root of its size."""
+    by_class = labels.tocsc()
+    without_label = np.flatnonzero(np.diff(labels.indptr) == 0)
+    priority = np.full(labels.shape[0], np.inf)
+    for members in [*np.split(by_class.indices, by_class.indptr[1:-1]), without_label]:
+        places = rng.permutation(len(members)) / np.sqrt(max(len(members), 1))
+        priority[members] = np.minimum(priority[members], places)
+    return priority
+
+
+def _landmark_budget(n_examples: int) -> int:
+    if n_examples <= MAX_EXACT_EXAMPLES:
+        return n_examples
+    return max(_MIN_LANDMARKS, int(np.sqrt(_NYSTROM_WORK / n_examples)))
+
+
+def _with_every_class(
+    pool: np.ndarray, eligible: np.ndarray, targets: Sequence[Target]
+) -> np.ndarray:
+    """A class may occur only on duplicates of rows that are labelled otherwise."""
+    for target in targets:
+        indicator = _indicator(target)
+        rows, classes = indicator.nonzero()
+        wanted = eligible[rows] & (indicator[pool].sum(axis=0) == 0)[classes]
+        firsts = np.unique(classes[wanted], return_index=True)[1]
+        pool = np.concatenate([pool, np.unique(rows[wanted][firsts])])
+    return pool

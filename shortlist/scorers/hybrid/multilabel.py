@@ -1,0 +1,125 @@
+"""Signals to a calibrated probability for each label of a multi-label task.
+
+Each label has a logistic regression on its own signals and on the commonest labels' ridge scores.
+Its weights are held near ones that all labels share, so a rare label borrows from the others.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from shortlist.scorers.hybrid.signals import Signals
+
+_CONTEXT_LABELS = 32
+_TRAINING_PAIRS = 1_000_000
+_MIN_TRAINING_ROWS = 2_000
+_FOLDS = 3
+_PRIOR_INTERCEPT = -3.5
+_SHARED_PULL = 0.5
+_LABEL_PULL = 1.0
+_MAX_LOGIT = 15  # keeps probabilities off 0 and 1 in float32
+
+
+@dataclass(frozen=True)
+class LabelModel:
+    sizes: np.ndarray  # (labels,) examples that have each
+    rates: np.ndarray  # (labels,) log odds of having each
+    weights: np.ndarray  # (own features + context labels, labels)
+
+    @classmethod
+    def fit(
+        cls, signals: Signals, labels: csr_array, examples: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Self, np.ndarray]:
+        """`signals` are those of `examples`, each left out. Also gives their probabilities."""
+        sizes, truth = labels.count_nonzero(axis=0), labels[examples].toarray()
+        rates = np.log((sizes + 1) / (labels.shape[0] - sizes + 1)).astype(np.float32)
+        own, context = _features(signals, sizes, rates)
+        extra = len(own) - len(signals.all()) - 1
+        prior = np.array([*signals.prior_weights(), *[0] * extra, _PRIOR_INTERCEPT])
+        lowest = np.array([*signals.lowest_weights(), *[0] * extra, -np.inf])
+
+        order = rng.permutation(len(examples))
+        most = max(_MIN_TRAINING_ROWS, _TRAINING_PAIRS // len(sizes))
+        members, logits = [], np.empty_like(truth)
+        for fold in range(_FOLDS):
+            unseen = order[fold::_FOLDS]
+            rows = np.delete(order, slice(fold, None, _FOLDS))[:most]
+            design = np.stack([feature[rows] for feature in own])
+            # A label's only example cannot be found when left out, and would teach doubt.
+            members.append(_fit(design, context[rows], truth[rows], sizes > 1, prior, lowest))
+            logits[unseen] = _logits(members[-1], [row[unseen] for row in own], context[unseen])
+        return cls(sizes, rates, np.mean(members, axis=0)), _sigmoid(logits) * (sizes > (truth > 0))
+
+    def probabilities(self, signals: Signals) -> np.ndarray:
+        logits = _logits(self.weights, *_features(signals, self.sizes, self.rates))
+        return _sigmoid(logits) * (self.sizes > 0)
+
+
+def _features(
+    signals: Signals, sizes: np.ndarray, rates: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Arrays of (texts, labels), of which the last is the intercept, and (texts, context)."""
+    # A ridge score is about a probability, so log odds are steepest near 0.
+    roots = [np.sign(scores) * np.sqrt(np.abs(scores)) for scores in signals.ridge]
+    constants = [np.broadcast_to(value, roots[0].shape) for value in (rates, np.float32(1))]
+    commonest = np.argsort(-sizes, kind="stable")[:_CONTEXT_LABELS]
+    return [*signals.all(), *roots, *constants], np.mean(roots, axis=0).take(commonest, axis=1)
+
+
+def _logits(weights: np.ndarray, own: list[np.ndarray], context: np.ndarray) -> np.ndarray:
+    # In float64, BLAS's rounding is lost in the final cast.
+    logits = context.astype(np.float64) @ weights[len(own) :]
+    for weight, feature in zip(weights, own, strict=False):
+        logits += weight * feature
+    return logits
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return expit(np.clip(logits, -_MAX_LOGIT, _MAX_LOGIT)).astype(np.float32)
+
+
+def _fit(
+    own: np.ndarray,
+    context: np.ndarray,
+    truth: np.ndarray,
+    learnable: np.ndarray,
+    prior: np.ndarray,
+    lowest: np.ndarray,
+) -> np.ndarray:
+    from scipy.optimize import minimize
+
+    n_own, n_labels = len(own), truth.shape[1]
+    # Steps in proportion to each parameter's curvature, or rare labels would barely move.
+    positives = truth.sum(axis=0) * learnable
+    curvature = [_SHARED_PULL + 0.02 * positives.sum()] * n_own
+    curvature += [*np.tile(_LABEL_PULL + 0.02 * positives, n_own + context.shape[1])]
+    scale = np.sqrt(curvature)
+
+    def unpack(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        shared, by_label = np.split(scaled / scale, [n_own])
+        by_label = by_label.reshape(-1, n_labels)
+        weights = by_label.copy()
+        weights[:n_own] += (prior + shared)[:, None]
+        return shared, by_label, weights
+
+    def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        shared, by_label, weights = unpack(scaled)
+        weights = weights.astype(np.float32)
+        logits = np.einsum("frl,fl->rl", own, weights[:n_own]) + context @ weights[n_own:]
+        small = np.exp(-np.abs(logits))
+        losses = np.maximum(logits, 0) + np.log1p(small) - truth * logits
+        errors = (np.where(logits > 0, 1, small) / (1 + small) - truth) * learnable
+        slopes = np.vstack([np.einsum("frl,rl->fl", own, errors), context.T @ errors])
+        value = losses.sum(axis=0, dtype=np.float64) @ learnable
+        value += (_SHARED_PULL * shared @ shared + _LABEL_PULL * (by_label**2).sum()) / 2
+        gradient = [slopes[:n_own].sum(1) + _SHARED_PULL * shared, slopes + _LABEL_PULL * by_label]
+        return value, np.concatenate(gradient, axis=None) / scale
+
+    bounds = np.full((len(scale), 2), [-np.inf, np.inf])
+    bounds[:n_own, 0] = (lowest - prior) * scale[:n_own]
+    options = {"maxiter": 100, "ftol": 1e-5}
+    best = minimize(loss, np.zeros(len(scale)), jac=True, bounds=bounds, options=options)
+    return unpack(best.x)[2]

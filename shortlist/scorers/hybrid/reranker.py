@@ -1,0 +1,272 @@
+"""Signals to calibrated probabilities, for all single-label tasks together.
+
+A linear model first scores each task alone. Then, from the task with most classes to that with
+fewest, a second one adds what the sister tasks say, and a network corrects its top candidates.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from shortlist.scorers.base import State
+from shortlist.scorers.hybrid.listwise import (
+    IMPOSSIBLE,
+    Network,
+    fit_linear,
+    log_softmax,
+    weighted_sum,
+)
+from shortlist.scorers.hybrid.signals import Signals
+
+_CANDIDATES = 12
+_MAX_SISTERS = 3
+_MIN_NETWORK_ROWS = 200
+_LOWEST_LOG = -60  # keeps a possible class's probability above 0 in float32
+_PLAUSIBLE = 0.2
+_RARITY_POWER = 0.35
+
+
+@dataclass(frozen=True)
+class Sister:
+    task: int
+    together: csr_array  # (own classes, the sister's classes): examples with both labels
+
+
+@dataclass
+class Task:
+    sizes: np.ndarray  # (classes,) examples
+    sisters: list[Sister]
+    alone: np.ndarray  # the weights of the first linear model
+    joint: np.ndarray  # and of the second
+    background: np.ndarray  # (name signals, classes): mean over all texts
+    typical: np.ndarray  # and over the class's own
+    network: Network | None = None
+
+    def features(self, signals: Signals) -> list[np.ndarray]:
+        # Not the size without the held-out row: among equal classes that would give away its own.
+        return [*signals.all(), np.log(np.maximum(self.sizes, 1))]
+
+    def state(self) -> State:
+        sisters = [vars(sister) for sister in self.sisters]
+        return vars(self) | {"sisters": sisters, "network": self.network and vars(self.network)}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        sisters = [Sister(**sister) for sister in state["sisters"]]
+        network = state["network"] and Network(**state["network"])
+        fields: State = state | {"sisters": sisters, "network": network}
+        return cls(**fields)
+
+
+@dataclass
+class Held:
+    """One task's held-out examples."""
+
+    truth: np.ndarray  # (examples, classes)
+    counts: np.ndarray  # (classes,) examples in all of training
+    rng: np.random.Generator
+    rows: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A class's only example cannot be won when left out, so such classes are no part of
+        # training, even as wrong answers. Their sizes and signals speak for them later.
+        self.learnable = self.counts > 1
+        self.possible = self.counts > (self.truth > 0)
+        self.rows = self.rng.permutation(np.flatnonzero(self.truth @ self.learnable))
+
+    def fit_linear(self, features: Sequence[np.ndarray], signals: Signals) -> np.ndarray:
+        sisters = len(features) - len(signals.all()) - 1
+        prior = np.array([*signals.prior_weights(), 0.3, *[0.2] * sisters])
+        lowest = np.array([*signals.lowest_weights(), -2, *[0] * sisters])
+        classes = np.flatnonzero(self.learnable)
+        return fit_linear(features, self.truth, self.rows, classes, prior, lowest)
+
+
+@dataclass(frozen=True)
+class Reranker:
+    tasks: list[Task]
+
+    @classmethod
+    def fit(
+        cls,
+        signals: Sequence[Signals],
+        labels: Sequence[csr_array],
+        examples: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[Self, list[np.ndarray]]:
+        """`signals` are those of `examples`, each left out. Also gives their probabilities."""
+        held = [Held(own[examples].toarray(), own.count_nonzero(axis=0), rng) for own in labels]
+        self, probabilities, typical = cls([]), [], []
+        for number, (own, left_out) in enumerate(zip(signals, held, strict=True)):
+            background, shared, without_own = _name_habits(own.names, left_out.truth)
+            sizes, nothing = labels[number].sum(axis=0), np.zeros(0, np.float32)
+            task = Task(sizes, _sisters(number, labels), nothing, nothing, background, shared)
+            task.alone = task.joint = left_out.fit_linear(task.features(own), own)
+            logits = weighted_sum(task.alone, task.features(own))
+            probabilities.append(np.exp(_logs(logits, left_out.possible)))
+            typical.append(without_own)
+            self.tasks.append(task)
+
+        for number in self._finest_first():
+            task, own, left_out = self.tasks[number], signals[number], held[number]
+            features = task.features(own)
+            features += [self._lift(number, sister, probabilities, held) for sister in task.sisters]
+            if task.sisters:
+                task.joint = left_out.fit_linear(features, own)
+            logits = weighted_sum(task.joint, features)
+            logs = _logs(logits, left_out.possible)
+            if len(left_out.rows) >= _MIN_NETWORK_ROWS and left_out.learnable.sum() > 1:
+                _fit_network(task, features, typical[number], logs, left_out)
+            probabilities[number] = _probabilities(logs, left_out.possible)
+        return self, self._tilted(probabilities)
+
+    def probabilities(self, signals: Sequence[Signals]) -> list[np.ndarray]:
+        features = [task.features(own) for task, own in zip(self.tasks, signals, strict=True)]
+        probabilities = [
+            np.exp(_logs(weighted_sum(task.alone, own), task.sizes > 0)) if task.sisters else own[0]
+            for task, own in zip(self.tasks, features, strict=True)
+        ]
+        for number in self._finest_first():
+            task, own = self.tasks[number], features[number]
+            own += [self._lift(number, sister, probabilities) for sister in task.sisters]
+            logs = _logs(weighted_sum(task.joint, own), task.sizes > 0)
+            if task.network:
+                top = _Candidates(logs)
+                top.add(task.network(top.describe(own, task.background, task.typical)))
+            probabilities[number] = _probabilities(logs, task.sizes > 0)
+        return self._tilted(probabilities)
+
+    def _finest_first(self) -> list[int]:
+        return sorted(range(len(self.tasks)), key=lambda number: -len(self.tasks[number].sizes))
+
+    def _lift(
+        self,
+        number: int,
+        sister: Sister,
+        probabilities: Sequence[np.ndarray],
+        held: Sequence[Held] = (),
+    ) -> np.ndarray:
+        """The log of how much likelier the sister's probabilities make each class."""
+        sizes, sister_sizes = sister.together.sum(axis=1), sister.together.sum(axis=0)
+        total = sizes.sum()
+        if held:
+            own, theirs = held[number].truth, held[sister.task].truth
+            own, theirs = own * theirs.sum(1, keepdims=True), theirs * own.sum(1, keepdims=True)
+            sizes, sister_sizes = np.maximum(sizes - own, 0), sister_sizes - theirs
+        shares = probabilities[sister.task] / np.maximum(sister_sizes, 1)
+        expected = np.ascontiguousarray((sister.together @ shares.T).T)
+        if held:
+            expected = np.maximum(expected - own * (shares * theirs).sum(1, keepdims=True), 0)
+        return np.log((total * expected + 0.1) / (sizes + 0.1) + 0.02)
+
+    def _tilted(self, probabilities: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [_tilt(own, task.sizes) for own, task in zip(probabilities, self.tasks, strict=True)]
+
+
+class _Candidates:
+    """The likeliest classes of each row."""
+
+    def __init__(self, logs: np.ndarray) -> None:
+        self._logs = logs
+        count = min(_CANDIDATES, logs.shape[1])
+        self.classes = np.argpartition(logs, -count, axis=1)[:, -count:]
+        self._cells = np.arange(len(logs))[:, None], self.classes
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        return values[self.classes] if values.ndim == 1 else values[self._cells]
+
+    def describe(self, features: Sequence[np.ndarray], *habits: Iterable[np.ndarray]) -> np.ndarray:
+        """(inputs, rows, candidates): each feature, and how far it is behind the row's best."""
+        logs = self.of(self._logs)
+        own = np.stack([*map(self.of, features), np.maximum(logs, -12), np.exp(logs)])
+        best = np.ascontiguousarray(own.transpose(2, 0, 1)).max(axis=0)
+        context = [self.of(values) for habit in habits for values in habit]
+        return np.concatenate([own, own - best[..., None], context])
+
+    def add(self, changes: np.ndarray) -> None:
+        self._logs[self._cells] += changes
+
+    def with_rest(self, values: np.ndarray) -> np.ndarray:
+        """The candidates' values, and in a last column the sum of all others."""
+        rest = values.copy()
+        rest[self._cells] = 0
+        return np.column_stack([self.of(values), rest.sum(axis=1)])
+
+
+def _fit_network(
+    task: Task,
+    features: Sequence[np.ndarray],
+    typical: Sequence[np.ndarray],
+    logs: np.ndarray,
+    held: Held,
+) -> None:
+    """Also corrects `logs`, each row by a network that did not see it."""
+    top = _Candidates(logs)
+    shares = top.with_rest(np.exp(logs) * held.learnable)
+    start = np.where(shares > 0, np.log(np.maximum(shares, 1e-30)), IMPOSSIBLE)
+    truth = top.with_rest(held.truth * held.learnable)
+    inputs = top.describe(features, task.background, typical)
+    task.network, changes = Network.fit(inputs, start, truth, held.rows, held.rng)
+    top.add(changes)
+
+
+def _logs(logits: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    if possible.all():
+        return np.maximum(log_softmax(logits), _LOWEST_LOG)
+    logs = log_softmax(np.where(possible, logits, IMPOSSIBLE))
+    return np.where(possible, np.maximum(logs, _LOWEST_LOG), IMPOSSIBLE)
+
+
+def _probabilities(logs: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    return np.exp(_logs(logs, possible))
+
+
+def _name_habits(
+    names: Sequence[np.ndarray], truth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """How like each name all texts are, and its class's texts, also without each row's own.
+
+    This tells a name that marks its class from one that is everywhere or never used.
+    """
+    background = np.log(np.maximum([likeness.mean(axis=0) for likeness in names], 0) + 0.003)
+    sizes, typical, without_own = truth.sum(axis=0) + 1, [], []
+    for likeness in names:
+        own = likeness * truth
+        totals = own.sum(axis=0) + own.sum() / max(truth.sum(), 1)
+        typical.append(totals / sizes)
+        without_own.append((totals - own) / (sizes - truth))
+    return background, np.array(typical), without_own
+
+
+def _sisters(number: int, labels: Sequence[csr_array]) -> list[Sister]:
+    """The tasks that share most information with this one."""
+
+    def information(sister: Sister) -> float:
+        table = sister.together.tocoo()
+        chance = table.sum(axis=1)[table.row] * table.sum(axis=0)[table.col] / max(table.sum(), 1)
+        return float(table.data @ np.log(table.data / chance))
+
+    others = [
+        Sister(other, (labels[number].T @ theirs).tocsr())
+        for other, theirs in enumerate(labels)
+        if other != number
+    ]
+    return sorted(others, key=information, reverse=True)[:_MAX_SISTERS]
+
+
+def _tilt(probabilities: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Let a plausible rare class win a close call against a common one.
+
+    Macro-F1 gains from predicting a class by its probability's excess over a threshold, and the
+    more the smaller the class. The two classes share their probability, the rare one just ahead.
+    """
+    gains = (probabilities - _PLAUSIBLE) * np.maximum(sizes, 1) ** -_RARITY_POWER
+    likeliest, chosen = probabilities.argmax(axis=1), gains.argmax(axis=1)
+    rows = np.flatnonzero((chosen != likeliest) & (gains.max(axis=1) > 0))
+    likeliest, chosen = likeliest[rows], chosen[rows]
+    both = probabilities[rows, likeliest] + probabilities[rows, chosen]
+    probabilities[rows, chosen], probabilities[rows, likeliest] = 0.505 * both, 0.495 * both
+    return probabilities

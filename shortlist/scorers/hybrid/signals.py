@@ -1,0 +1,73 @@
+"""What is known about each (text, class) pair of one task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Signals:
+    """Every array is (texts, classes) float32."""
+
+    ridge: list[np.ndarray]  # one a view
+    nearest: np.ndarray  # similarity to the class's closest example
+    names: list[np.ndarray]  # likeness to the class's name and description
+
+    def all(self) -> list[np.ndarray]:
+        return [*self.ridge, self.nearest, *self.names]
+
+    def prior_weights(self) -> np.ndarray:
+        """What each signal is worth, in logits, before any held-out row is seen."""
+        return np.array([*[8 / len(self.ridge)] * len(self.ridge), 1, *[1] * len(self.names)])
+
+    def lowest_weights(self) -> np.ndarray:
+        """No signal counts against a class, and the training labels always count."""
+        return np.array([*[0.25] * len(self.ridge), 0, *[0] * len(self.names)])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where one task's classes stand among the columns that all tasks share."""
+
+    ridge_start: int
+    name_starts: list[int]  # of the names and, if any, the descriptions
+    members: np.ndarray  # landmarks, class by class
+    member_starts: np.ndarray  # (classes + 1,)
+
+    @classmethod
+    def of(cls, ridge_start: int, name_starts: list[int], landmark_labels: csr_array) -> Self:
+        by_class = landmark_labels.tocsc()
+        return cls(ridge_start, name_starts, by_class.indices, by_class.indptr)
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return np.array_equal(self.members, np.arange(len(self.members)))
+
+    def nearest(self, similarity: np.ndarray) -> np.ndarray:
+        starts, present = self.member_starts[:-1], np.diff(self.member_starts) > 0
+        if self._in_order:
+            by_class = similarity[:, : len(self.members)]
+        else:
+            by_class = similarity.take(self.members, axis=1)
+        if present.all():
+            return np.maximum.reduceat(by_class, starts, axis=1)
+        nearest = np.zeros((len(similarity), len(starts)), np.float32)
+        nearest[:, present] = np.maximum.reduceat(by_class, starts[present], axis=1)
+        return nearest
+
+    def signals(
+        self, ridge: Sequence[np.ndarray], nearest: np.ndarray, likeness: Sequence[np.ndarray]
+    ) -> Signals:
+        width = nearest.shape[1]
+        return Signals(
+            [scores[:, self.ridge_start : self.ridge_start + width] for scores in ridge],
+            nearest,
+            [array[:, start : start + width] for start in self.name_starts for array in likeness],
+        )
+
+    def state(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
