@@ -5,6 +5,10 @@ from typing import Annotated
 import typer
 
 from shortlist import __version__
+from shortlist.cli.classify import classify
+from shortlist.cli.demo import demo, food
+from shortlist.cli.explain import explain
+from shortlist.cli.fit import calibrate, fit, weigh
 from shortlist.cli.guard import guarded
 
 app = typer.Typer(
@@ -16,8 +20,12 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in ():
+for command in (demo, fit, classify, explain, weigh, calibrate):
     app.command()(guarded(command))
+
+data = typer.Typer(help="Download a public data set.", no_args_is_help=True)
+data.command()(guarded(food))
+app.add_typer(data, name="data")
 
 
 def _show_version(wanted: bool) -> None:

@@ -91,11 +91,15 @@ def _plain_messages() -> Iterator[None]:
     propagates, logger.propagate = logger.propagate, False
     logger.addHandler(handler)
     _said.clear()
+    caught: list[warnings.WarningMessage] = []
     try:
-        with warnings.catch_warnings(action="always", category=ShortlistWarning):
-            warnings.showwarning = lambda message, *_, **__: warn(message)
+        with warnings.catch_warnings(
+            record=True, action="default", category=ShortlistWarning
+        ) as caught:
             yield
     finally:
+        for warning in caught:  # Last, where they are not scrolled away by the summary.
+            warn(warning.message)
         logger.removeHandler(handler)
         logger.propagate = propagates
 

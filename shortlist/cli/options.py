@@ -25,6 +25,13 @@ TextOption = Annotated[
         help="The text column; repeat it to join several. Default: the model's.",
     ),
 ]
+LabelOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="COL", help="A label column. Default: the model's."),
+]
+ModelOutput = Annotated[
+    Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Put the summary on standard output, as JSON.")
 ]

@@ -10,6 +10,8 @@ import pandas as pd
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import Table, open_table
 from shortlist.jobs.tables.header import fold
+from shortlist.limits import MAX_TRAINING_ROWS
+from shortlist.texts import as_texts
 
 if TYPE_CHECKING:
     from shortlist.model.model import Model
@@ -36,6 +38,31 @@ def open_texts(
         return table, [table.column(name) for name in usual or ["text"]]
     except ShortlistError as error:
         raise ShortlistError(f"{error} Name the text column with --text.") from None
+
+
+def read_training(
+    source: str, text: Sequence[str] | None, label: Sequence[str], others: Sequence[str] = ()
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Texts, labels and `others` columns to fit on.
+
+    They are named as the user typed them, so a header's case or padding never reaches the model.
+    """
+    table, columns = open_texts(source, text, others=[*label, *others])
+    labels = distinct([table.column(name) for name in label], "--label")
+    if both := [name for name in columns if name in labels]:
+        raise ShortlistError(f"The column {both[0]!r} is named as both --text and --label.")
+    further = [table.column(name) for name in others]
+    if not 0 < table.n_rows <= MAX_TRAINING_ROWS:
+        raise ShortlistError(
+            f"{table.name} has {table.n_rows:,} rows below its header. Give labelled rows, at "
+            f"most {MAX_TRAINING_ROWS:,}."
+        )
+    frame = table.read()
+    return (
+        frame[columns].set_axis(list(text or columns), axis="columns"),
+        frame[labels].set_axis(list(label), axis="columns"),
+        frame[further],
+    )
 
 
 def read_labelled(
@@ -79,8 +106,6 @@ def read_labelled(
 
 
 def joined_texts(frame: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
-    from shortlist.texts import as_texts
-
     return pd.Series(as_texts(frame[list(columns)]), index=frame.index, dtype=object)
 
 

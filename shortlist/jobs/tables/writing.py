@@ -43,12 +43,17 @@ class TableWriter:
 
 
 @contextmanager
-def write_table(path: str | os.PathLike[str], like: Table | None = None) -> Iterator[TableWriter]:
+def write_table(
+    path: str | os.PathLike[str],
+    like: Table | None = None,
+    before_replacing: Callable[[], None] = lambda: None,
+) -> Iterator[TableWriter]:
     """Write the format that the extension names, or CSV to standard output for `-`.
 
     Nothing appears until the block ends without an error, and a path that cannot be written is
     refused on entry. `like` is the input whose rows are being copied: it is never replaced, its
     Parquet types are kept, and its size is checked against the format's limit on entry.
+    `before_replacing` is called once the draft is complete, and may raise to keep the old file.
     """
     name = os.fspath(path)
     suffix = ".csv" if name == "-" else Path(name).suffix.lower()
@@ -77,6 +82,8 @@ def write_table(path: str | os.PathLike[str], like: Table | None = None) -> Iter
         yield writer
         if not writer.columns:
             writer.write(pd.DataFrame(columns=like.columns if like else []))
+        stack.close()
+        before_replacing()
 
 
 def _check_target(name: str, suffix: str, like: Table | None) -> None:

@@ -1,0 +1,98 @@
+"""The commands that bring their own data: `demo` and `data food`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shortlist.cli.options import JsonOption, with_llm_options
+from shortlist.cli.printing import by_kind, out, print_facts, print_json, print_table, say
+from shortlist.cli.progress import show_progress
+from shortlist.cli.summaries import print_llm_use
+
+_TASK = "hazard"
+
+
+@with_llm_options
+def demo(
+    parameters: dict[str, Any],
+    llm: Annotated[
+        str, typer.Option(metavar="SPEC", help="The LLM to ask, or `none`.", rich_help_panel="LLM")
+    ] = "local",
+    scorer: Annotated[
+        str, typer.Option(metavar="NAME", help="`lexical` needs no download.")
+    ] = "hybrid",
+    as_json: JsonOption = False,
+) -> None:
+    """Run the whole pipeline on a small bundled sample, with an LLM on this machine."""
+    from shortlist.classifier import ShortlistClassifier
+    from shortlist.datasets import load_sample
+    from shortlist.pipeline.outcome import to_frame
+
+    train, new = load_sample()
+    titles = new["title"].tolist()
+    say(f"Fitting on {len(train)} food recall titles. A first run downloads the models.")
+    with show_progress() as progress:
+        classifier = ShortlistClassifier(scorer, task="food hazards", llm=llm, **parameters)
+        classifier.fit(train["title"], train[_TASK], progress=progress)
+        rows = []
+        with classifier.run(ask="all", weigh=False) as run:
+            progress("Classifying", 0, len(titles))
+            for title, outcomes in zip(titles, run.stream([t] for t in titles), strict=True):
+                frame = to_frame(run.model, outcomes, ["scorer_pred", "set", "reply"], False)
+                rows.append({"text": title} | frame.to_dict("records")[0])
+                progress("Classifying", len(rows), len(titles))
+            summary = run.summary()
+    if as_json:
+        print_json(summary | {"results": rows})
+    else:
+        _print_demo(rows, summary)
+
+
+def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
+    task, asked = summary["tasks"][_TASK], summary["llm"] is not None
+    cells = []
+    for row in rows:
+        members = "\n".join(row["set"]) or "(empty)"
+        cells += [[row["text"], row["scorer_pred"], members, row["reply"] or "-"], [""] * 4]
+    say(console=out)
+    print_table(["text", "scorer's label", "set", "LLM's reply"], cells, out)
+    agreed = sum(row["reply"] == row["scorer_pred"] for row in rows)
+    print_facts(
+        [
+            ("Sets", f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.0%} empty"),
+            ("Promise", task["guarantee"]),
+            ("Replies", f"{agreed} of {len(rows)} agree with the scorer" if asked else ""),
+            ("Failures", by_kind(task["failures"]) or "none"),
+        ],
+        out,
+    )
+    say(console=out)
+    print_llm_use(summary, out)
+    out.print(
+        "\nThe sample is model-written and model-labelled, with invented brands, so it says "
+        "nothing about accuracy. The demo asks about every row. A real job first weighs the LLM "
+        "on your labelled rows, and then asks only where a reply could change the label."
+    )
+    say("\nYour own data:", "bold", out)
+    say("  shortlist fit train.csv --text title --label hazard -o hazard.model", console=out)
+    say("  shortlist classify hazard.model new.csv -o labelled.csv", console=out)
+
+
+def food(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to save in.")
+    ] = Path("data/food"),
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="A mirror of the official folder.")
+    ] = None,
+) -> None:
+    """Download Food Recall Incidents (CC BY-NC-SA 4.0: no commercial use)."""
+    from shortlist.datasets.food import FOOD_URL, download_food
+
+    train, valid, licence = download_food(output, url or FOOD_URL)
+    say(f"Wrote {train} and {valid}.", "bold")
+    say(
+        "Food Recall Incidents, by Randl, Pavlopoulos, Henriksson and Lindgren (2024), is under "
+        f"CC BY-NC-SA 4.0, which bars commercial use. {licence} has the credit and the terms."
+    )

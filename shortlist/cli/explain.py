@@ -1,0 +1,107 @@
+"""`shortlist explain`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.text import Text
+
+from shortlist.cli.options import JsonOption, ModelArgument, with_llm_options
+from shortlist.cli.printing import literal, out, percent, print_facts, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from shortlist.model.model import Model
+
+
+@with_llm_options
+def explain(
+    model: ModelArgument,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The text to label.")],
+    parameters: dict[str, Any],
+    evidence: Annotated[
+        bool, typer.Option(help="Find the words that point to the label, which takes a moment.")
+    ] = True,
+    as_json: JsonOption = False,
+) -> None:
+    """Show every stage for one text: probabilities, set, prompt, reply and decision."""
+    from shortlist.classifier import load
+    from shortlist.texts import as_text
+
+    classifier, text = load(model, **parameters), as_text(text)
+    explained = classifier.explain(text)
+    if evidence:
+        _add_evidence(classifier.model_, text, explained)
+    if as_json:
+        print_json({"text": text, "tasks": explained})
+        return
+    for name, task in explained.items():
+        _print_task(name, text, task, classifier.model_.report["tasks"][name])
+        _print_decision(task, fused=classifier.decision == "fused")
+
+
+def _add_evidence(model: "Model", text: str, explained: dict[str, dict[str, Any]]) -> None:
+    import numpy as np
+
+    from shortlist.jobs.columns import evidence_spans, fit_evidence
+
+    for task in model.tasks:
+        found = explained[task.name]
+        labels = found["pred"] if task.multi_label else [found["pred"]]
+        predicted = np.array([[value in labels for value in task.classes.values]])
+        (found["evidence_spans"],) = evidence_spans(fit_evidence(model, task), [text], predicted)
+        found["evidence"] = [text[start:end] for start, end in found["evidence_spans"]]
+
+
+def _highlighted(text: str, spans: list[tuple[int, int]]) -> Text:
+    shown, done = Text(), 0
+    for start, end in spans:
+        start = max(start, done)
+        shown += literal(text[done:start]) + literal(text[start:end], "bold underline")
+        done = max(end, done)
+    return shown + literal(text[done:])
+
+
+def _print_task(name: str, text: str, task: dict[str, Any], report: dict[str, Any]) -> None:
+    say(name, "bold", out)
+    out.print(Text("  ") + _highlighted(text, task.get("evidence_spans", [])), "\n", soft_wrap=True)
+    rows = (
+        [label, percent(probability), "yes" if label in task["set"] else ""]
+        for label, probability in task["probabilities"]
+    )
+    print_table(["class", "probability", "in the set"], rows, out)
+    empty = "The set is empty. " if report["coverage"] and not task["set"] else ""
+    say(f"  {empty}{report['guarantee']}", "dim", out)
+    for number, prompt in enumerate(task["prompts"]):
+        asked = number < len(task["replies"])
+        say("\nPrompt" if asked else "\nPrompt (not sent, as no --llm is named)", "bold", out)
+        say(prompt, console=out)
+        if asked:
+            say("\nReply", "bold", out)
+            say(task["replies"][number] or "(none)", console=out)
+
+
+def _print_decision(task: dict[str, Any], fused: bool) -> None:
+    def spelt(labels: Any) -> str:
+        return " | ".join(map(str, labels)) or "(none)" if isinstance(labels, list) else labels
+
+    weight = ""
+    if task["replies"] and fused:
+        weight = (
+            "none yet, so the reply does not count; see `shortlist weigh`, or --decision llm"
+            if task["weight"] is None
+            else f"{task['weight']:.2f}"
+        )
+    say("\nDecision", "bold", out)
+    print_facts(
+        [
+            ("Label", spelt(task["pred"])),
+            ("Confidence", percent(task["confidence"])),
+            ("Source", task["source"]),
+            ("Scorer's label", spelt(task["scorer_pred"]) if task["source"] == "llm" else ""),
+            ("LLM's weight", weight),
+            ("Failure", task["failure"]),
+            ("Review", f"yes: {task['reason']}" if task["review"] else "no"),
+            ("Evidence", "; ".join(task["evidence"]) or "none" if "evidence" in task else ""),
+        ],
+        out,
+    )
+    say(console=out)

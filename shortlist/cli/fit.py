@@ -1,0 +1,281 @@
+"""The commands that write a model: `fit`, `calibrate` and `weigh`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shortlist.cli.guard import warn
+from shortlist.cli.options import (
+    JsonOption,
+    LabelOption,
+    ModelArgument,
+    ModelOutput,
+    TextOption,
+    with_llm_options,
+)
+from shortlist.cli.printing import counted, print_json, say
+from shortlist.cli.progress import show_progress
+from shortlist.cli.summaries import print_fit_summary, print_promises
+from shortlist.errors import ShortlistError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SETS, _MULTI = "Sets", "Multi-label"
+
+
+def _option(metavar: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
+
+
+_COVERAGE = "How often the set holds the true label: auto, none, 0.9, or COL=0.8 (repeatable)."
+
+
+def fit(
+    train: Annotated[str, typer.Argument(metavar="TRAIN", help="A table of labelled texts.")],
+    label: Annotated[list[str], _option("COL", "A label column; repeat it for several tasks.")],
+    output: ModelOutput,
+    text: Annotated[
+        list[str] | None, _option("COL", "The text column; repeat it to join several.")
+    ] = None,
+    scorer: Annotated[
+        str,
+        _option(
+            "NAME",
+            "hybrid, lexical (no downloads), bow-svm, bow-lr, tfidf-svm, tfidf-lr, random, "
+            "support or encoder:HF_ID.",
+        ),
+    ] = "hybrid",
+    task: Annotated[
+        list[str] | None,
+        _option("TEXT", 'What prompts call the task: "food hazards", or COL=TEXT (repeatable).'),
+    ] = None,
+    descriptions: Annotated[
+        str | None, _option("FILE", "A table of label and description, or a JSON object.")
+    ] = None,
+    corrections: Annotated[
+        list[str] | None, _option("FILE", "An output with filled `L_checked` cells (repeatable).")
+    ] = None,
+    seed: Annotated[int, _option("N", "Fixes the split and every other random choice.")] = 0,
+    as_json: JsonOption = False,
+    coverage: Annotated[
+        list[str] | None, _option("LEVEL", f"{_COVERAGE} Default: auto.", _SETS)
+    ] = None,
+    conformal: Annotated[
+        str, _option("METHOD", "lac, aps, raps, mondrian or cross.", _SETS)
+    ] = "lac",
+    delta: Annotated[
+        float | None, _option("SHARE", "Hold the coverage with confidence 1 - delta.", _SETS)
+    ] = None,
+    calibration: Annotated[
+        str | None, _option("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", _SETS)
+    ] = None,
+    date: Annotated[
+        str | None, _option("COL", "Calibrate on the newest rows, and back-test.", _SETS)
+    ] = None,
+    multi_label: Annotated[
+        bool,
+        typer.Option(
+            "--multi-label",
+            help="The label columns hold 0/1, or one holds names joined by |.",
+            rich_help_panel=_MULTI,
+        ),
+    ] = False,
+    guarantee: Annotated[
+        str, _option("label|joint", "Cover each label, or all of a row's at once.", _MULTI)
+    ] = "label",
+    none_label: Annotated[
+        str | None, _option("NAME", "The label for 'none of these'.", _MULTI)
+    ] = None,
+) -> None:
+    """Train a model on labelled texts, and calibrate its sets. No LLM is called."""
+    from shortlist.classifier import ShortlistClassifier
+    from shortlist.jobs.descriptions import read_descriptions
+    from shortlist.jobs.inputs import read_training
+    from shortlist.labels import MULTI_LABEL_TASK
+
+    tasks = [MULTI_LABEL_TASK] if multi_label else label
+    inputs = [train, calibration, descriptions, *(corrections or ())]
+    with _model_draft(output, inputs) as draft, show_progress() as progress:
+        classifier = ShortlistClassifier(
+            scorer,
+            coverage=_coverage(coverage, tasks, "auto"),
+            conformal=conformal,
+            delta=delta,
+            task=_by_task("--task", task, tasks) or None,
+            descriptions=read_descriptions(descriptions, tasks) if descriptions else None,
+            multi_label=multi_label,
+            guarantee=guarantee,
+            none_label=none_label,
+            random_state=seed,
+        )
+        dated = [date] if date else []
+        texts, labels, dates = read_training(train, text, label, dated)
+        held_out = None
+        if calibration:
+            held_out = _oldest_first(
+                *read_training(calibration, list(texts.columns), label, dated), multi_label
+            )
+        classifier.fit(
+            texts,
+            labels,
+            calibration=held_out,
+            corrections=corrections and _corrections(corrections, texts, tasks),
+            dates=dates.iloc[:, 0] if date else None,
+            progress=progress,
+        )
+        # A multi-label task is not named after its column, which later commands look for.
+        classifier.report_["label_columns"] = label
+        classifier.save(draft)
+    _finish(output, classifier.report_, print_json if as_json else print_fit_summary)
+
+
+def calibrate(
+    model: ModelArgument,
+    labelled: Annotated[
+        str,
+        typer.Argument(metavar="LABELLED", help="A random sample of newer rows, with labels."),
+    ],
+    output: ModelOutput,
+    text: TextOption = None,
+    label: LabelOption = None,
+    coverage: Annotated[
+        list[str] | None, _option("LEVEL", f"{_COVERAGE} Default: the model's.")
+    ] = None,
+    window: Annotated[
+        int | None, _option("N", "Add the rows to the model's own, and keep the latest N.")
+    ] = None,
+    date: Annotated[
+        str | None, _option("COL", "Order the rows by this column. Default: last is newest.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Renew a model's thresholds from newer labelled rows, without training again."""
+    from shortlist.classifier import load
+    from shortlist.jobs.inputs import read_labelled
+    from shortlist.model.coverage import coverage_requests
+
+    with _model_draft(output, [model, labelled]) as draft:
+        classifier = load(model)
+        tasks = classifier.model_.tasks
+        names = [task.name for task in tasks]
+        own = coverage_requests(classifier.coverage, names)
+        usual = dict(zip(names, own, strict=True)) if any(own) else "auto"
+        classifier.set_params(coverage=_coverage(coverage, names, usual))
+        rows = read_labelled(labelled, classifier.model_, text, label, [date] if date else [])
+        classifier.calibrate(*_oldest_first(*rows, tasks[0].multi_label), window=window)
+        classifier.save(draft)
+    _finish(output, classifier.report_, print_json if as_json else _print_calibration)
+
+
+@with_llm_options
+def weigh(
+    model: ModelArgument,
+    output: ModelOutput,
+    parameters: dict[str, Any],
+    as_json: JsonOption = False,
+) -> None:
+    """Measure how far an LLM can be trusted, and keep its weight in the model."""
+    from shortlist.classifier import load
+
+    inputs = [model, parameters.get("template")]
+    with _model_draft(output, inputs) as draft, show_progress() as progress:
+        classifier = load(model, **parameters).weigh(progress=progress)
+        classifier.save(draft)
+    tasks = {name: {"weighing": weighing} for name, weighing in classifier.weighings_.items()}
+    summary = {"llm": classifier.llm, "tasks": tasks}
+    _finish(output, summary, print_json if as_json else _print_weighings)
+
+
+@contextmanager
+def _model_draft(output: Path, inputs: Iterable[str | Path | None]) -> Iterator[Path]:
+    """Refuse a bad output path before the slow work."""
+    from shortlist.files import atomic_path
+    from shortlist.jobs.inputs import refuse_replacing
+
+    if str(output) == "-":
+        raise ShortlistError("A model cannot go to standard output. Give -o a file name.")
+    refuse_replacing(output, inputs)
+    with atomic_path(output) as draft:
+        yield draft
+
+
+def _finish(output: Path, report: dict[str, Any], show: Callable[[dict[str, Any]], None]) -> None:
+    say(f"Wrote the model {output}.", "bold")
+    show(report)
+
+
+def _print_calibration(report: dict[str, Any]) -> None:
+    say(f"  Calibrated on {counted(report['calibration_rows'], 'row')}.")
+    print_promises(report)
+
+
+def _print_weighings(summary: dict[str, Any]) -> None:
+    for name, task in summary["tasks"].items():
+        say(f"  {name}: {task['weighing']['text']}")
+
+
+def _by_task(option: str, values: Sequence[str] | None, tasks: Sequence[str]) -> dict[str, str]:
+    """Values of the form `COL=VALUE` go to that task, and a bare one to all the others."""
+    from shortlist.jobs.tables.header import fold
+
+    spelling, given = {fold(task): task for task in tasks}, dict[str | None, str]()
+    for value in values or ():
+        splits = [(value[:at], value[at + 1 :]) for at, c in enumerate(value) if c == "="]
+        named = [(spelling[fold(name)], rest) for name, rest in splits if fold(name) in spelling]
+        if splits and not named:
+            raise ShortlistError(
+                f"{option} {value!r} names no task. Before the '=', put one of: "
+                f"{', '.join(map(repr, tasks))}."
+            )
+        key, rest = named[0] if named else (None, value)
+        if given.setdefault(key, rest) != rest:
+            raise ShortlistError(
+                f"{option} is given twice, as {given[key]!r} and {rest!r}. Write COL=VALUE for "
+                "each task."
+            )
+    return {t: given.get(t, given.get(None, "")) for t in tasks if t in given or None in given}
+
+
+def _coverage(values: Sequence[str] | None, tasks: Sequence[str], usual: Any) -> dict[str, Any]:
+    """A level for each task. `usual` stands where none is given: one for all, or one a task."""
+    levels = usual if isinstance(usual, dict) else dict.fromkeys(tasks, usual)
+    for task, value in _by_task("--coverage", values, tasks).items():
+        word = value.strip().lower()
+        try:
+            levels[task] = {"auto": "auto", "none": None}[word] if word.isalpha() else float(word)
+        except (KeyError, ValueError):
+            raise ShortlistError(
+                f"--coverage takes auto, none or a number such as 0.9, not {value!r}."
+            ) from None
+    return levels
+
+
+def _oldest_first(
+    texts: Any, labels: "pd.DataFrame", dates: "pd.DataFrame", multi_label: bool
+) -> tuple[Any, "pd.DataFrame"]:
+    """The rows in order of their dates, if `dates` has a column."""
+    from shortlist.model.inputs import labelled_rows, row_dates
+
+    if dates.empty:
+        return texts, labels
+    rows = labelled_rows(texts, labels, multi_label)
+    order = row_dates(dates.iloc[:, 0], rows).argsort(kind="stable")
+    return texts.iloc[order], labels.iloc[order]
+
+
+def _corrections(sources: Sequence[str], texts: "pd.DataFrame", tasks: Sequence[str]) -> Any:
+    import pandas as pd
+
+    from shortlist.jobs.corrections import read_corrections
+
+    parts = [read_corrections(source, list(texts.columns), tasks) for source in sources]
+    for source, (found, _) in zip(sources, parts, strict=True):
+        if not found:
+            warn(f"{source} has no filled cell in {' or '.join(f'{t}_checked' for t in tasks)}.")
+    labels = pd.concat([part[1] for part in parts])
+    # As a table, one multi-label column could be taken for a 0/1 column.
+    return [text for part in parts for text in part[0]], labels.squeeze(axis="columns")

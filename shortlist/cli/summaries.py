@@ -1,0 +1,199 @@
+"""The summaries of a fit, a job and a dry run, in words."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Console
+
+from shortlist.cli.guard import notify, warn
+from shortlist.cli.printing import (
+    by_kind,
+    counted,
+    dollars,
+    err,
+    out,
+    percent,
+    print_facts,
+    print_table,
+    say,
+)
+
+_MOST_NOTES = 20
+_SKIPS = {
+    "settled": "settled by the set",
+    "out_of_reach": "beyond a reply's reach",
+    "no_weight": "as the LLM has no weight",
+}
+
+
+def print_fit_summary(report: dict[str, Any]) -> None:
+    used = f"{report['training_rows']:,} to train on, {report['calibration_rows']:,} to calibrate"
+    links = "; ".join(f"{fine} determines {coarse}" for fine, coarse in report["links"])
+    print_facts(
+        [
+            ("Rows", f"{report['rows']:,} read: {used}"),
+            ("Left out", _if(report["left_out"], "{:,} with no text or no label".format)),
+            ("Corrections", _if(report["corrections"], "{:,} among the training rows".format)),
+            ("Linked columns", links),
+        ]
+    )
+    for note in report["notes"][:_MOST_NOTES]:
+        say(f"  {note}")
+    if len(report["notes"]) > _MOST_NOTES:
+        say(f"  ... and {len(report['notes']) - _MOST_NOTES} more such notes; --json has them all.")
+    print_promises(report)
+
+
+def print_promises(report: dict[str, Any]) -> None:
+    for name, task in report["tasks"].items():
+        say(f"\n{name}: {counted(task['classes'], 'class')}", "bold")
+        if task["coverage"] is None:
+            print_facts([("Guarantee", task["guarantee"])])
+            continue
+        chosen = ", chosen by auto" if task["chosen_by_auto"] else ""
+        passed = task["unreviewed_rows"] / max(1, task["calibration_rows"])
+        print_facts(
+            [
+                ("Coverage", f"{task['coverage']:g}{chosen}"),
+                ("Guarantee", task["guarantee"]),
+                ("Back-test", _if(task.get("backtested_coverage"), _backtest, zero=True)),
+                ("Sets", _sets(task)),
+                (
+                    "Accuracy",
+                    f"{task['accuracy']:.1%} on {task['calibration_rows']:,} held-out rows",
+                ),
+                ("Review", _review(1 - passed, task["unreviewed_error"])),
+            ]
+        )
+        if task["labels"]:
+            print_table(
+                ["label", "calibration rows", "promised", "exact bound", "Hoeffding bound"],
+                (
+                    [row["label"], f"{row['calibration_rows']:,}"]
+                    + [percent(row[key]) for key in ("promised", "exact_bound", "hoeffding_bound")]
+                    for row in task["labels"]
+                ),
+            )
+    say()
+
+
+def print_job_summary(summary: dict[str, Any]) -> None:
+    print_llm_use(summary)
+    for name, task in summary["tasks"].items():
+        say(f"\n{name}", "bold")
+        share = task["review_share"]
+        print_facts(
+            [
+                ("Guarantee", task["guarantee"]),
+                ("Sets", _sets(task)),
+                *(_llm_facts(task) if summary["llm"] else ()),
+                ("Failures", by_kind(task["failures"]) or "none"),
+                ("Review", "" if share is None else _review(share, task["unreviewed_error"])),
+                ("Reasons", by_kind(task["review_reasons"])),
+                ("Error bound", _if(task["max_error"], _certified)),
+                ("Evidence", _if(task.get("no_evidence_share"), _no_evidence, zero=True)),
+            ]
+        )
+    say()
+    print_messages(summary)
+
+
+def print_llm_use(summary: dict[str, Any], console: Console = err) -> None:
+    if summary["llm"] is None:
+        print_facts([("LLM", "none, so the scorer decides every row")], console)
+        return
+    calls = [
+        f"{summary['calls']:,}",
+        _if(summary["weighing_calls"], "{:,} of them to weigh it".format),
+        _if(summary["requests"] - summary["calls"], "{:,} retries".format),
+        _if(summary["cached"], "{:,} more replies reused".format),
+    ]
+    print_facts(
+        [
+            ("LLM", summary["llm"]),
+            ("Calls", "; ".join(filter(None, calls))),
+            ("Tokens", f"{summary['prompt_tokens']:,} in, {summary['reply_tokens']:,} out"),
+            ("Cost", _if(summary["cost"], dollars)),
+        ],
+        console,
+    )
+
+
+def print_messages(summary: dict[str, Any]) -> None:
+    """The notes and warnings that have not been printed as they arose."""
+    for note in summary["notes"]:
+        notify(note)
+    for warning in summary["warnings"]:
+        warn(warning)
+
+
+def print_estimate(estimate: dict[str, Any]) -> None:
+    def span(key: str, spell: Callable[[Any], str] = "{:,}".format) -> str:
+        return " to ".join(dict.fromkeys(map(spell, estimate[key])))
+
+    say(f"Dry run on {counted(estimate['rows'], 'row')}. Nothing was sent or written.", "bold", out)
+    if estimate["llm"] is None:
+        say("No LLM is named (--llm), so the job makes no calls.", console=out)
+        return
+    unknown = "no price is known; give --input-price and --output-price"
+    print_facts(
+        [
+            ("LLM", estimate["llm"]),
+            ("Calls", span("calls")),
+            ("To weigh it", span("weighing_calls") if estimate["weighing_calls"][1] else ""),
+            ("Calibration rows", _if(estimate["calibration_rows"], "{:,}, for --max-error".format)),
+            ("Already recorded", _if(estimate["cached"], "{:,} replies".format)),
+            ("Prompt tokens", span("prompt_tokens")),
+            ("Reply tokens", span("reply_tokens")),
+            ("Cost", span("cost", dollars) if estimate["cost"] else unknown),
+        ],
+        out,
+    )
+    if estimate["calls"][0] != estimate["calls"][1]:
+        say("The LLM's weight decides where in each range the job falls.", console=out)
+    if estimate["sample_prompt"]:
+        say("\nThe first prompt", "bold", out)
+        say(estimate["sample_prompt"], console=out)
+
+
+def _llm_facts(task: dict[str, Any]) -> list[tuple[str, object]]:
+    weighing, skipped = task["weighing"], task["skipped"]
+    asked = f"{counted(task['asked'], 'row')}; replies changed {task['changed_by_llm']:,}"
+    if skipped.get("no_weight"):
+        asked = "no row: the LLM is not being asked. --decision llm takes its replies regardless."
+    prompts = _if(task["mean_prompt_chars"], "{:,.0f} characters on average".format)
+    prompts += _if(task["cut_share"], "; the class cap cut {:.1%} of them".format, zero=True)
+    return [
+        ("Weight", weighing and weighing["text"]),
+        ("Asked", asked),
+        ("Skipped", by_kind({_SKIPS.get(why, why): rows for why, rows in skipped.items()})),
+        ("Prompts", prompts),
+    ]
+
+
+def _if(value: Any, spell: Callable[[Any], str], zero: bool = False) -> str:
+    """The value in words, or "" if there is none."""
+    return spell(value) if value or (zero and value == 0) else ""
+
+
+def _sets(task: dict[str, Any]) -> str:
+    if task["mean_set_size"] is None:
+        return ""
+    return f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.1%} empty"
+
+
+def _review(share: float, error: float | None) -> str:
+    rest = _if(error, "; held-out error of the others: {:.1%}".format, zero=True)
+    return f"{share:.1%} of rows{rest}"
+
+
+def _backtest(coverage: float) -> str:
+    return f"{coverage:.1%} coverage on the newer calibration rows, with thresholds from the older"
+
+
+def _certified(bound: dict[str, Any]) -> str:
+    return "not certified" if bound["threshold"] is None else bound["text"]
+
+
+def _no_evidence(share: float) -> str:
+    return f"none in {share:.1%} of texts"
