@@ -151,16 +151,21 @@ class Reranker:
     ) -> np.ndarray:
         """The log of how much likelier the sister's probabilities make each class."""
         sizes, sister_sizes = sister.together.sum(axis=1), sister.together.sum(axis=0)
-        total = sizes.sum()
+        total, floor = sizes.sum(), 0.02 + 0.1 / (sizes + 0.1)
         if held:
             own, theirs = held[number].truth, held[sister.task].truth
             own, theirs = own * theirs.sum(1, keepdims=True), theirs * own.sum(1, keepdims=True)
-            sizes, sister_sizes = np.maximum(sizes - own, 0), sister_sizes - theirs
+            # The row leaves the table and its finer class. In a tree this changes no ratio, where
+            # a smaller coarse class would give the row's label away.
+            if len(sizes) >= len(sister_sizes):
+                sizes = sizes - own
+            else:
+                sister_sizes = sister_sizes - theirs
         shares = probabilities[sister.task] / np.maximum(sister_sizes, 1)
         expected = np.ascontiguousarray((sister.together @ shares.T).T)
         if held:
             expected = np.maximum(expected - own * (shares * theirs).sum(1, keepdims=True), 0)
-        return np.log((total * expected + 0.1) / (sizes + 0.1) + 0.02)
+        return np.log(total * expected / np.maximum(sizes, 1) + floor)
 
     def _tilted(self, probabilities: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [_tilt(own, task.sizes) for own, task in zip(probabilities, self.tasks, strict=True)]

@@ -1,0 +1,140 @@
+"""Where the hybrid scorer's encoder comes from, and that a model runs with no other."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+from shortlist.errors import ShortlistError
+from shortlist.scorers.base import Target, TrainingSet
+from shortlist.scorers.hybrid import HybridScorer
+
+DATA = TrainingSet(
+    ["my dog barks", "the train is late"],
+    [Target(("A", "B"), ("", ""), np.array([0, 1]))],
+    np.arange(2),
+)
+QUERIES = ["noisy puppy", "railway delays"]  # no n-gram in common with the training texts
+FIT = """
+import numpy as np
+from shortlist.errors import ShortlistError
+from shortlist.scorers.base import Target, TrainingSet
+from shortlist.scorers.hybrid import HybridScorer
+try:
+    HybridScorer().fit(TrainingSet("ab", [Target("AB", ("", ""), np.arange(2))], np.arange(2)))
+    print("fitted")
+except ShortlistError as error:
+    print(error)
+"""
+
+
+def fitted(encoder=None):
+    scorer = HybridScorer(encoder)
+    scorer.fit(DATA)
+    return scorer
+
+
+def probabilities(scorer):
+    return scorer.score(QUERIES).probabilities[0]
+
+
+@pytest.fixture(scope="module")
+def default():
+    return fitted()
+
+
+@pytest.fixture
+def folder(default, tmp_path):
+    source = default.state()["evidence"]["encoder"]["source"]
+    for file in "tokenizer.json", source["weights"]:
+        cached = hf_hub_download(source["name"], file, revision=source["revision"])
+        shutil.copy(cached, tmp_path / os.path.basename(file))
+    return tmp_path
+
+
+@pytest.fixture
+def broken_hub():
+    """The address of a hub that answers 503, and the paths that it was asked for."""
+    asked = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(503)
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def fit_in_a_new_process(**environment):
+    environment = os.environ | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"} | environment
+    return subprocess.check_output([sys.executable, "-c", FIT], env=environment, text=True)
+
+
+def test_the_encoder_knows_synonyms(default):
+    assert probabilities(default).diagonal().min() > 0.6
+
+
+def test_a_folder_gives_the_same_as_the_hub(default, folder):
+    np.testing.assert_array_equal(probabilities(fitted(str(folder))), probabilities(default))
+
+
+def test_a_changed_folder_is_refused(folder):
+    state = fitted(str(folder)).state()
+    with (folder / "tokenizer.json").open("a") as file:
+        file.write("\n")
+    with pytest.raises(ShortlistError, match="has changed"):
+        probabilities(HybridScorer.from_state(state))
+
+
+def test_another_commit_is_not_taken_for_the_recorded_one(default, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    state = default.state()
+    state["evidence"]["encoder"]["source"]["revision"] = "0" * 40
+    with pytest.raises(ShortlistError, match="not in the Hugging Face cache"):
+        probabilities(HybridScorer.from_state(state))
+
+
+def test_damaged_and_pickled_weights_are_refused(folder):
+    (folder / "model_quantized.onnx").write_bytes(b"cut off")
+    with pytest.raises(ShortlistError, match="Cannot run the encoder"):
+        fitted(str(folder))
+    (folder / "model_quantized.onnx").rename(folder / "pytorch_model.bin")
+    with pytest.raises(ShortlistError, match=r"model\.safetensors"):
+        fitted(str(folder))
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(ShortlistError, match="nowhere' is not a folder"):
+        fitted(str(tmp_path / "nowhere"))
+
+
+def test_a_cached_encoder_asks_no_server(default, broken_hub):
+    address, asked = broken_hub
+    assert fit_in_a_new_process(HF_ENDPOINT=address) == "fitted\n"
+    assert asked == []
+
+
+def test_with_no_hub_and_no_cache_the_error_points_to_lexical(broken_hub, tmp_path):
+    address, asked = broken_hub
+    message = fit_in_a_new_process(HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
+    assert "--scorer lexical" in message
+    assert len([path for path in asked if "MiniLM" in path]) == 1
+
+
+def test_a_torch_encoder_runs_from_safetensors():
+    pytest.importorskip("transformers")
+    scorer = fitted("sentence-transformers/all-MiniLM-L6-v2")
+    assert probabilities(scorer).diagonal().min() > 0.6
+    copy = HybridScorer.from_state(scorer.state())
+    np.testing.assert_array_equal(probabilities(copy), probabilities(scorer))
