@@ -1,1 +1,7 @@
-"""Splits, metrics, comparisons and reports."""
+"""Measure one model, or compare set-ups, on labelled rows."""
+
+from shortlist.eval.comparing import compare
+from shortlist.eval.comparison import Comparison
+from shortlist.eval.evaluating import evaluate
+
+__all__ = ["Comparison", "compare", "evaluate"]

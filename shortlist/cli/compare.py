@@ -1,0 +1,262 @@
+"""`shortlist compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from shortlist.cli.options import JsonOption, with_llm_options
+from shortlist.cli.printing import counted, dollars, out, percent, print_json, print_table, say
+from shortlist.cli.progress import show_progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from shortlist.eval import Comparison
+
+_CROSSED, _PROTOCOL, _MODEL = "Compared (each can be repeated)", "Protocol", "Every model"
+Several = list[str] | None
+
+
+def _option(metavar: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
+
+
+@with_llm_options
+def compare(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A table of labelled texts.")],
+    label: Annotated[list[str], _option("COL", "A label column; repeat it for several tasks.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")
+    ],
+    parameters: dict[str, Any],
+    text: Annotated[Several, _option("COL", "The text column; repeat it to join several.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Fit, count the calls and tokens, and send nothing.")
+    ] = False,
+    as_json: JsonOption = False,
+    scorer: Annotated[
+        Several, _option("NAME", "As for `fit`. Default: hybrid, lexical and bow-svm.", _CROSSED)
+    ] = None,
+    llm: Annotated[
+        Several, _option("SPEC", "As for `classify`. No LLM is always compared too.", _CROSSED)
+    ] = None,
+    strategy: Annotated[
+        Several, _option("NAME", "conf (default), all, limit, top-k or nearest.", _CROSSED)
+    ] = None,
+    template: Annotated[
+        Several, _option("FILE", "A Jinja template, beside the built-in one.", _CROSSED)
+    ] = None,
+    decision: Annotated[Several, _option("fused|llm", "Default: fused.", _CROSSED)] = None,
+    coverage: Annotated[
+        Several, _option("LEVEL", "auto (default), none, 0.9 or COL=0.8.", _CROSSED)
+    ] = None,
+    folds: Annotated[int, _option("N", "Folds of the cross-validation.", _PROTOCOL)] = 5,
+    sample: Annotated[
+        int | None, _option("N", "Test on this many rows in all; training uses all.", _PROTOCOL)
+    ] = None,
+    split: Annotated[
+        Several, _option("folds|date|thesis", "How to split the rows (repeatable).", _PROTOCOL)
+    ] = None,
+    date: Annotated[
+        str | None, _option("COL", "Train on the oldest rows, test on the newest.", _PROTOCOL)
+    ] = None,
+    stratify: Annotated[
+        str | None, _option("COL", "Default: the label with the fewest classes.", _PROTOCOL)
+    ] = None,
+    metric: Annotated[
+        str, _option("macro_f1|accuracy", "What the recommendation goes by.", _PROTOCOL)
+    ] = "macro_f1",
+    preset: Annotated[
+        str | None, _option("paper", "The conformal prompting paper's choices.", _PROTOCOL)
+    ] = None,
+    seed: Annotated[int, _option("N", "Fixes every random choice.", _PROTOCOL)] = 0,
+    task: Annotated[
+        Several, _option("TEXT", "What prompts call the task, or COL=TEXT.", _MODEL)
+    ] = None,
+    descriptions: Annotated[
+        str | None, _option("FILE", "A table of label and description.", _MODEL)
+    ] = None,
+    conformal: Annotated[str, _option("METHOD", "lac, aps, raps or mondrian.", _MODEL)] = "lac",
+    delta: Annotated[
+        float | None, _option("SHARE", "Hold the coverage with confidence 1 - delta.", _MODEL)
+    ] = None,
+    multi_label: Annotated[
+        bool,
+        typer.Option(
+            "--multi-label",
+            help="The label columns hold 0/1, or one holds names joined by |.",
+            rich_help_panel=_MODEL,
+        ),
+    ] = False,
+    guarantee: Annotated[
+        str, _option("label|joint", "Cover each label, or all of a row's at once.", _MODEL)
+    ] = "label",
+    none_label: Annotated[
+        str | None, _option("NAME", "The label for 'none of these'.", _MODEL)
+    ] = None,
+) -> None:
+    """Find which scorer, strategy and LLM to use on your data, and what it will cost."""
+    from shortlist.cli.fit import _by_task
+    from shortlist.eval import comparing
+    from shortlist.eval.comparison import REPORT, TABLES
+    from shortlist.jobs.descriptions import read_descriptions
+    from shortlist.jobs.inputs import read_training, refuse_replacing
+    from shortlist.labels import MULTI_LABEL_TASK
+
+    for name in (REPORT, *TABLES.values()):
+        refuse_replacing(output / name, [data, descriptions, *(template or ())])
+    tasks = [MULTI_LABEL_TASK] if multi_label else label
+    texts, labels, others = read_training(data, text, label, list(filter(None, [date, stratify])))
+    with show_progress() as progress:
+        found = comparing.compare(
+            texts,
+            labels,
+            scorers=scorer or (),
+            llms=llm or (),
+            strategies=strategy or (),
+            templates=template or (),
+            decisions=decision or (),
+            coverages=_coverages(coverage or [], tasks),
+            splits=split or (),
+            folds=folds,
+            stratify=others.iloc[:, -1] if stratify else None,
+            dates=others.iloc[:, 0] if date else None,
+            sample=sample,
+            preset=preset,
+            metric=metric,
+            output=output,
+            dry_run=dry_run,
+            progress=progress,
+            task=_by_task("--task", task, tasks) or None,
+            descriptions=read_descriptions(descriptions, tasks) if descriptions else None,
+            conformal=conformal,
+            delta=delta,
+            multi_label=multi_label,
+            guarantee=guarantee,
+            none_label=none_label,
+            random_state=seed,
+            **parameters,
+        )
+    if dry_run:
+        _print_bills(found, as_json)
+        return
+    if as_json:
+        print_json(found.summary())
+    else:
+        _print_comparison(found)
+    say(f"Wrote {output / REPORT}, and the tables beside it.")
+
+
+def _coverages(values: list[str], tasks: list[str]) -> dict[str, list[Any]]:
+    """A task that is named takes its own levels, and the others take the bare ones."""
+    from shortlist.cli.fit import _coverage
+
+    bare, named = [], dict[str, list[Any]]()
+    for value in values:
+        levels = _coverage([value], tasks, {})
+        if "=" in value:
+            ((task, level),) = levels.items()
+            named.setdefault(task, []).append(level)
+        else:
+            bare.append(levels[tasks[0]])
+    return {task: named.get(task, bare) for task in tasks}
+
+
+def _print_bills(bills: "pd.DataFrame", as_json: bool) -> None:
+    from shortlist.eval.setups import Setup
+    from shortlist.jobs.tables.cells import plain
+
+    lines = plain(bills.to_dict("records"))
+    total = {key: int(bills[key].sum()) for key in ("calls", "prompt_tokens", "reply_tokens")}
+    cost = plain(bills["cost"].sum(skipna=False))
+    if as_json:
+        print_json({**total, "cost": cost, "setups": lines})
+        return
+    say("Dry run. Nothing was sent.", "bold", out)
+    if not lines:
+        say("No LLM is named (--llm), so the comparison makes no calls.", console=out)
+        return
+    print_table(
+        ["set-up", "split", "coverage", "calls", "on record", "tokens", "cost"],
+        (
+            [
+                Setup("", *list(line.values())[:7]),
+                line["split"],
+                line["coverage_asked"],
+                f"{line['calls']:,}",
+                f"{line['cached']:,}",
+                f"{line['prompt_tokens'] + line['reply_tokens']:,}",
+                "-" if line["cost"] is None else dollars(line["cost"]),
+            ]
+            for line in lines
+        ),
+        _wide(),
+    )
+    price = "" if cost is None else f", or {dollars(cost)}"
+    say(
+        f"At most {counted(total['calls'], 'call')} and "
+        f"{total['prompt_tokens'] + total['reply_tokens']:,} tokens{price}. Set-ups share equal "
+        "prompts, and an LLM that earns no weight is asked no further.",
+        console=out,
+    )
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    from shortlist.eval.recommending import setup_of
+
+    say(comparison.basis(), console=out)
+    several = comparison.results["split"].nunique() > 1
+    for (task, split), lines in comparison.results.groupby(["task", "split"], sort=False):
+        say(f"\n{task}" + (f" ({split})" if several else ""), "bold", out)
+        _print_results(lines[lines["note"] == ""])
+        for note, skipped in lines[lines["note"] != ""].groupby("note", sort=False):
+            names = "; ".join(dict.fromkeys(str(setup_of(line)) for _, line in skipped.iterrows()))
+            say(f"  Not measured: {names}. {note}", "yellow", out)
+    if len(comparison.semeval):
+        say("\nSemEval", "bold", out)
+        lines = comparison.semeval.iterrows()
+        rows = ([s["task"], setup_of(s), s["split"], _spread(s, "score")] for _, s in lines)
+        print_table(["", "set-up", "split", "score"], rows, out)
+    for task, advice in comparison.recommendations.items():
+        say(f"\nRecommendation for {task}: {advice['text']}", "bold", out)
+        say(f"  {advice['reason']}", console=out)
+        for command in ("fit", "classify"):
+            if options := advice[f"{command}_options"]:
+                say(f"  shortlist {command} ... {options}", console=out)
+    if comparison.experiment.llms:
+        calls = counted(comparison.calls, "call")
+        say(f"\nThis run made {calls}, and reused {comparison.cached:,} replies.", console=out)
+
+
+def _print_results(lines: "pd.DataFrame") -> None:
+    from shortlist.eval.recommending import setup_of
+    from shortlist.eval.rendering import figure
+
+    with_llm = (lines["llm"] != "none").any()
+    header = ["set-up", "macro-F1", "accuracy", "gap to best", "coverage", "set size"]
+    rows = []
+    for _, line in lines.iterrows():
+        low, high = line["difference_low"], line["difference_high"]
+        row = [
+            f"{setup_of(line)}{' *' if line['recommended'] else ''}",
+            _spread(line, "macro_f1"),
+            _spread(line, "accuracy"),
+            "best" if low == high == 0 else f"{low:+.3f} to {high:+.3f}",
+            f"{figure(line['coverage'], '.1%')} ({line['coverage_asked']})",
+            figure(line["mean_set_size"], ".2f"),
+        ]
+        failures = percent(line["failure_rate"]) if line["asked_share"] else "-"
+        rows.append(row + ([f"{line['tokens_per_row']:,.0f}", failures] if with_llm else []))
+    print_table(header + (["tokens a row", "fails"] if with_llm else []), rows, _wide())
+
+
+def _wide() -> Console:
+    """In a file or a pipe, a table's lines need not wrap."""
+    return out if out.is_terminal else Console(markup=False, emoji=False, width=250)
+
+
+def _spread(line: "pd.Series", name: str) -> str:
+    deviation = line[f"{name}_std"]
+    return f"{line[name]:.3f}" + (f" ±{deviation:.3f}" if deviation >= 0 else "")
