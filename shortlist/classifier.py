@@ -1,6 +1,7 @@
 """The scikit-learn estimator that joins the stages."""
 
 import asyncio
+import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
@@ -214,9 +215,9 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         """The final labels; None for a blank text. With several tasks, a DataFrame."""
         frame, tasks = self.classify(X), self._model.tasks
         if len(tasks) > 1:
-            return frame[[f"{t.name}_pred" for t in tasks]].set_axis(
-                [t.name for t in tasks], axis=1
-            )
+            names = [task.name for task in tasks]
+            table = frame[[f"{name}_pred" for name in names]].set_axis(names, axis=1)
+            return table.to_numpy() if all(map(str.isdigit, names)) else table
         labels = frame["pred"].tolist()
         if getattr(tasks[0], "from_indicator", False):
             marks = [[value in (row or ()) for value in tasks[0].classes.values] for row in labels]
@@ -321,6 +322,11 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         return float(
             np.average(right, weights=weights * (1 if sample_weight is None else sample_weight))
         )
+
+    def __sklearn_clone__(self) -> Self:
+        # An LLM object holds connections, which cannot be copied and need not be.
+        without_llm = copy.copy(self).set_params(llm=None)
+        return BaseEstimator.__sklearn_clone__(without_llm).set_params(llm=self.llm)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

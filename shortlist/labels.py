@@ -49,8 +49,7 @@ def label_columns(y: Any, multi_label: bool) -> dict[str, list[Any]]:
     """Each task's labels: a label or None a row, or for multi-label a list of labels or None."""
     if y is None:
         raise ShortlistError("This requires y to be passed, but the target y is None.")
-    if isinstance(y, Mapping):
-        y = pd.DataFrame(y)
+    y = _as_container(y)
     if multi_label:
         return {MULTI_LABEL_TASK: _label_lists(y)}
     if isinstance(y, np.ndarray) and y.ndim == 2:
@@ -63,8 +62,29 @@ def label_columns(y: Any, multi_label: bool) -> dict[str, list[Any]]:
     return {str(name): [as_label(value) for value in y[name].tolist()] for name in y.columns}
 
 
+def _as_container(y: Any) -> Any:
+    if hasattr(y, "toarray"):
+        return y.toarray()
+    if isinstance(y, Mapping):
+        return pd.DataFrame(y)
+    if isinstance(y, str) or not (isinstance(y, Iterable) or hasattr(y, "__array__")):
+        raise ShortlistError(f"Expected a label for each text, and got {y!r}.")
+    return y if isinstance(y, Iterable) else np.asarray(y)
+
+
+def _is_zero_one_rows(y: Any) -> bool:
+    """Rows such as [0, 1, 0] mark labels, and do not name the labels 0 and 1."""
+    return (
+        isinstance(y, list | tuple)
+        and all(isinstance(row, list | tuple | np.ndarray) and set(row) <= {0, 1} for row in y)
+        and len({len(row) for row in y}) == 1
+        and len(y[0]) > 1
+    )
+
+
 def indicator_names(y: Any) -> list[Label] | None:
     """The labels of a table with one 0/1 column a label; None for lists or joined names."""
+    y = np.array(y) if _is_zero_one_rows(y) else _as_container(y)
     if isinstance(y, pd.DataFrame):
         joined = y.shape[1] == 1 and not all(
             _flag_key(v) in _YES | _NO | {""} for v in y.iloc[:, 0]
@@ -122,9 +142,16 @@ class Classes:
     def of(cls, labels: Iterable[Label | None], task: str) -> tuple[Self, list[list[Label]]]:
         """The sorted classes, each in its commonest spelling, and the merged spellings."""
         spellings: dict[str, list[Label]] = defaultdict(list)
-        for label, _ in Counter(labels).most_common():
+        counts = Counter(labels)
+        for label, _ in counts.most_common():
             if label is not None:
                 spellings[label_key(label)].append(label)
+        fractions = sum(isinstance(s[0], float) for s in spellings.values())
+        if 2 * fractions > counts.total():
+            raise ShortlistError(
+                f"The labels of {task!r} are continuous numbers, such as {next(iter(spellings))}. "
+                "Group them into classes."
+            )
         if len(spellings) > MAX_CLASSES:
             raise ShortlistError(
                 f"{task!r} has {len(spellings):,} classes, and the limit is {MAX_CLASSES:,}. "

@@ -36,6 +36,10 @@ def as_text(value: Any) -> str:
 
 def as_texts(X: Any, columns: Sequence[str] = ()) -> list[str]:
     """One text a row. A table's cells are joined: `columns` if it has them, else all."""
+    if hasattr(type(X), "toarray"):
+        raise ShortlistError("Got a sparse matrix. Pass the texts themselves, not their features.")
+    if not isinstance(X, Iterable) and hasattr(X, "__array__"):
+        X = np.asarray(X)
     if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):
         raise ShortlistError(
             f"Expected a list, array, Series or DataFrame of texts, and got {type(X).__name__}. "
@@ -43,8 +47,6 @@ def as_texts(X: Any, columns: Sequence[str] = ()) -> list[str]:
         )
     if isinstance(X, pd.DataFrame):
         X = _text_columns(X, columns).to_numpy(dtype=object)
-    elif hasattr(X, "toarray"):
-        raise ShortlistError("Got a sparse matrix. Pass the texts themselves, not their features.")
     if isinstance(X, np.ndarray) and X.ndim == 2:
         return [as_text("\n".join(filter(None, map(as_text, row)))) for row in X.tolist()]
     return [as_text(value) for value in (X.tolist() if hasattr(X, "tolist") else X)]
