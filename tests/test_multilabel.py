@@ -36,14 +36,14 @@ def fitted(y=LABELS, **parameters):
 
 
 def test_lists_joined_names_and_columns_give_one_model():
-    table = pd.DataFrame([{name: int(name in row) for name in SHARES} for row in LABELS])
+    table = pd.DataFrame([{name: int(name in row) for name in sorted(SHARES)} for row in LABELS])
     expected = fitted().predict(NEW)
     assert [] in expected
     assert fitted([" | ".join(row) for row in LABELS]).predict(NEW) == expected
     from_table = fitted(table.map({0: "No", 1: "YES"}.get))
-    assert from_table.classes_.tolist() == list(SHARES)
-    assert from_table.predict(NEW).tolist() == [[n in row for n in SHARES] for row in expected]
-    with pytest.raises(ShortlistError, match="'zeta' holds '2'"):
+    assert fitted(table[list(SHARES)]).classes_.tolist() == list(SHARES)
+    assert from_table.predict(NEW).tolist() == [[n in row for n in table] for row in expected]
+    with pytest.raises(ShortlistError, match="holds '2'"):
         fitted(table * 2)
 
 

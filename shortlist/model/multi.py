@@ -54,13 +54,15 @@ def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
     if none is not None:
         wrong[:, none] = False
     mistakes = wrong.sum(axis=1)
-    for label in np.lexsort((probabilities.sum(axis=0), y.sum(axis=0)))[::-1]:
+    for label in np.argsort(-y.sum(axis=0), kind="stable"):
         if label == none or not y[:, label].any():
             continue
         truth, elsewhere = y[:, label], mistakes - wrong[:, label]
         predicted = probabilities[:, label] >= _CUTS[:, None]
-        f1 = 2 * (predicted & truth).sum(axis=1) / (predicted.sum(axis=1) + truth.sum())
-        exact = ((predicted == truth) & (elsewhere == 0)).sum(axis=1) / rows
+        # Half truth and half probability, or a rare label's cut would follow a few rows' luck.
+        likely = (truth + probabilities[:, label]) / 2
+        f1 = 2 * (predicted @ likely) / (predicted.sum(axis=1) + likely.sum())
+        exact = np.where(predicted, likely, 1 - likely) @ (elsewhere == 0) / rows
         exact_weight = _EXACTNESS_WEIGHT * exact[0] ** 2
         best = int(np.argmax(f1 / labels + exact_weight * exact))
         cuts[label], mistakes = _CUTS[best], elsewhere + (predicted[best] != truth)
