@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from shortlist import ShortlistClassifier
+from shortlist.datasets import load_sample
 from shortlist.prompting.backends.base import Question
 from shortlist.prompting.client import LLM
 from shortlist.prompting.options import LLMOptions
@@ -37,3 +39,12 @@ def test_the_window_is_read_and_a_prompt_past_it_fails_alone():
 def test_a_low_cap_truncates():
     question = Question(PROMPT, ("a rather long label indeed",))
     assert failures(ask(real(max_reply_tokens=1), [question])[0]) == ["truncated"]
+
+
+def test_two_hundred_rows_have_no_invalid_reply():
+    train, new = load_sample()
+    clf = ShortlistClassifier("lexical", coverage=0.8, decision="llm", ask="all")
+    clf.fit(train.title, train.hazard).set_params(llm=f"vllm:{MODEL}", base_url=URL)
+    frame = clf.classify([*train.title, *new.title])
+    assert frame.attrs["summary"]["calls"] == 200
+    assert set(frame.source) == {"llm"} and set(frame.failure) == {""}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shortlist.model.model import Model
-from shortlist.prompting.backends.base import Question, Reply
+from shortlist.prompting.backends.base import Question, Reply, estimate_tokens
 from shortlist.prompting.fusion import evidence_from_likelihoods, evidence_from_pick
 from shortlist.prompting.render import Example, PromptTemplate, one_line
 from shortlist.retrievers.shots import Shot
@@ -168,7 +168,7 @@ class Prompter(ABC):
         return *keeping(max(0, fitting - 1)), fitting > 0
 
     def _count_tokens(self, prompt: str) -> int:
-        return self._llm.count_tokens(prompt) if self._llm else len(prompt.encode()) // 3
+        return self._llm.count_tokens(prompt) if self._llm else estimate_tokens(prompt)
 
     def _described(self, classes: Sequence[int]) -> list[tuple[str, str]]:
         descriptions, values = self.task.descriptions, self.task.classes.values

@@ -104,10 +104,7 @@ class Backend(ABC):
         """Do any slow set-up, so that it does not count against a request's time."""
 
     def count_tokens(self, text: str) -> int:
-        # English runs at about four bytes a token. Digits and other scripts run far denser.
-        data = text.encode(errors="replace")
-        words = len(data) - len(data.translate(None, _LETTERS_AND_SPACE))
-        return -(-words // 3) + len(data) - words
+        return estimate_tokens(text)
 
     def context_window(self, offline: bool) -> int | None:
         return None
@@ -127,3 +124,10 @@ class Backend(ABC):
 
 
 _LETTERS_AND_SPACE = b" abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+def estimate_tokens(text: str) -> int:
+    """Errs high: English runs at about four bytes a token, digits and other scripts far denser."""
+    data = text.encode(errors="replace")
+    words = len(data) - len(data.translate(None, _LETTERS_AND_SPACE))
+    return -(-words // 3) + len(data) - words

@@ -1,0 +1,70 @@
+"""The public data, the plain recipe, and the command line that every benchmark shares."""
+
+import argparse
+import importlib.util
+import json
+import os
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shortlist.errors import ShortlistWarning
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))  # for the scripted server and LLMs in tests/
+SHARED = Path(os.environ.get("SHORTLIST_BENCHMARK_FILES", ROOT.parent / "shared"))
+FOOD_COVERAGE = {"hazard-category": 0.95, "product-category": 0.95, "hazard": 0.8, "product": 0.8}
+
+warnings.simplefilter("ignore", ShortlistWarning)
+
+
+def read(name, part):
+    return pd.read_csv(SHARED / "data" / name / f"{part}.csv", keep_default_na=False)
+
+
+def food():
+    return pd.concat([read("food", "train"), read("food", "valid")], ignore_index=True)
+
+
+def split(frame, *sizes, seed=0):
+    """Random parts of these sizes, and then the rest."""
+    order = np.random.default_rng(seed).permutation(len(frame))
+    return [frame.iloc[rows] for rows in np.split(order, np.cumsum(sizes))]
+
+
+def plain_recipe():
+    spec = importlib.util.spec_from_file_location("recipe", SHARED / "yardstick/plain_recipe.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def timed(work, *arguments, **keywords):
+    start = time.perf_counter()
+    result = work(*arguments, **keywords)
+    return result, time.perf_counter() - start
+
+
+def show(**figures):
+    rounded = {
+        k: round(float(v), 4) if isinstance(v, float | np.floating) else v
+        for k, v in figures.items()
+    }
+    print(json.dumps(rounded, default=str), flush=True)
+
+
+def run_parts(description, parts, **options):
+    """Run the parts named on the command line, or all. Each keyword is an option's default."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=", ".join(by_name))
+    for name, default in options.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", default=default, type=type(default))
+    arguments = parser.parse_args()
+    for name in arguments.parts or by_name:
+        print(f"# {name}: {by_name[name].__doc__}", flush=True)
+        by_name[name](arguments)
