@@ -197,6 +197,13 @@ async def test_max_concurrency_limits_the_calls_in_flight(form, kind):
     assert (len(server.requests), server.most_in_flight) == (6, 2)
 
 
+def test_max_concurrency_reaches_it_inside_a_chain():
+    with ScriptedServer(last_choice, delay=0.1) as server:
+        chain = RunnableLambda(Document) | as_runnable(asking(server))
+        chain.batch(TEXTS[:6], {"max_concurrency": 2})
+    assert (len(server.requests), server.most_in_flight) == (6, 2)
+
+
 def test_the_calls_that_weigh_the_llm_are_limited_and_seen_too():
     recorder = Recorder()
     with ScriptedServer(last_choice, delay=0.005) as server:

@@ -24,6 +24,7 @@ Row = dict[str, Any]
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
 _CHUNK_ROWS = 4_096
+_FOR_THE_LLM = ("max_concurrency", "configurable", "tags", "metadata")
 
 
 def as_runnable(
@@ -155,23 +156,21 @@ def _listed(inputs: Sequence[Any]) -> list[Any]:
     return list(inputs)
 
 
-def _unwatched(config: Configs, count: int) -> list[RunnableConfig] | None:
-    """A config for each input, unless a callback listens.
+def _unwatched(config: Configs, count: int) -> list[Any] | None:
+    """What each input's config holds for the LLM, if anything; None if a callback listens.
 
     Opening a LangChain run for each input takes longer than scoring it.
     """
     distinct = get_config_list(config, count) if isinstance(config, Sequence) else [config]
-    configs = [ensure_config(each) for each in distinct]
+    configs: list[Any] = [ensure_config(each) for each in distinct]
     given = (each.get("callbacks") for each in configs)
     if any(getattr(callbacks, "handlers", callbacks) for callbacks in given):
         return None
     # Tracing, debugging and usage counters are switched on by the environment or the context.
     if not count or get_callback_manager_for_config(configs[0]).handlers:
         return None
-    for each in configs:
-        each.pop("run_id", None)
-        each.pop("run_name", None)
-    return configs * (count // len(configs))
+    passed_on = [{key: each[key] for key in _FOR_THE_LLM if each.get(key)} for each in configs]
+    return [each or None for each in passed_on] * (count // len(configs))
 
 
 def _unless_interrupted(results: list[Any]) -> list[Any]:
