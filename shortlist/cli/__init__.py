@@ -6,7 +6,9 @@ import typer
 
 from shortlist import __version__
 from shortlist.cli.classify import classify
+from shortlist.cli.compare import compare
 from shortlist.cli.demo import demo, food
+from shortlist.cli.evaluate import evaluate
 from shortlist.cli.explain import explain
 from shortlist.cli.fit import calibrate, fit, weigh
 from shortlist.cli.guard import guarded
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, fit, classify, explain, weigh, calibrate):
+for command in (demo, fit, classify, evaluate, explain, weigh, calibrate, compare):
     app.command()(guarded(command))
 
 data = typer.Typer(help="Download a public data set.", no_args_is_help=True)

@@ -80,7 +80,7 @@ def classify(
 
     on_ray = None
     if engine == "ray":
-        from shortlist.jobs.ray_engine import RayEngine
+        from shortlist.jobs.cluster import RayEngine
 
         on_ray = RayEngine(workers or 2, ray_address, ray_storage)
     with show_progress() as progress:

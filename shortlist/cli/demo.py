@@ -53,7 +53,7 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
     task, asked = summary["tasks"][_TASK], summary["llm"] is not None
     cells = []
     for row in rows:
-        members = "\n".join(row["set"]) or "(empty)"
+        members = ", ".join(row["set"]) or "(empty)"
         cells += [[row["text"], row["scorer_pred"], members, row["reply"] or "-"], [""] * 4]
     say(console=out)
     print_table(["text", "scorer's label", "set", "LLM's reply"], cells, out)
@@ -61,7 +61,6 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
     print_facts(
         [
             ("Sets", f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.0%} empty"),
-            ("Promise", task["guarantee"]),
             ("Replies", f"{agreed} of {len(rows)} agree with the scorer" if asked else ""),
             ("Failures", by_kind(task["failures"]) or "none"),
         ],
@@ -69,6 +68,7 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
     )
     say(console=out)
     print_llm_use(summary, out)
+    out.print(f"\n{task['guarantee']}")
     out.print(
         "\nThe sample is model-written and model-labelled, with invented brands, so it says "
         "nothing about accuracy. The demo asks about every row. A real job first weighs the LLM "

@@ -123,7 +123,7 @@ def fit(
             texts,
             labels,
             calibration=held_out,
-            corrections=corrections and _corrections(corrections, texts, tasks),
+            corrections=_corrections(corrections, texts, tasks) if corrections else None,
             dates=dates.iloc[:, 0] if date else None,
             progress=progress,
         )

@@ -61,8 +61,10 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except ShortlistError as error:
             _fail(BAD_INPUT, f"Error: {as_flags(str(error))}")
         except JobStopped as error:
-            resumes = "" if re.search("same command|resume", str(error)) else f" {_RESUMES}"
-            _fail(STOPPED, f"Stopped: {as_flags(str(error))}{resumes}")
+            message = as_flags(str(error)).replace("the same job", "the same command")
+            opening = "" if message.startswith("Stopped") else "Stopped: "
+            resumes = "" if re.search("same command.* resumes", message) else f" {_RESUMES}"
+            _fail(STOPPED, opening + message + resumes)
         except KeyboardInterrupt:
             _fail(STOPPED, f"Stopped: interrupted. {_RESUMES}")
         except MemoryError:

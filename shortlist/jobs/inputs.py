@@ -116,7 +116,7 @@ def distinct(columns: list[str], option: str) -> list[str]:
     return columns
 
 
-def refuse_replacing(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
+def refuse_replacing(output: str | Path, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
     """Raise if writing `output` would destroy one of the files that a command reads."""
     for source in filter(None, inputs):
         path = os.fspath(source)

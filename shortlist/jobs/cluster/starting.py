@@ -1,0 +1,65 @@
+"""Start a Ray that stays on this machine, or join a cluster."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from shortlist.errors import JobStopped
+
+# Beside the workers, Ray reads, filters by its checkpoint, and writes.
+_SPARE_CPUS = 3
+_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_LOCAL_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
+    # Despite its name, on every system this keeps Ray's servers on the loopback interface.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+
+
+@contextmanager
+def connected(address: str | None, workers: int) -> Iterator[Any]:
+    """Give the `ray` module, connected until the block ends. A caller's own connection is used."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, {} if address else _LOCAL_SETTINGS))
+        import ray
+
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            with _own_signal_handler():
+                if address:
+                    _join(ray, address)
+                else:
+                    _start(ray, workers)
+        yield ray
+
+
+def _start(ray: Any, workers: int) -> None:
+    # Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata
+    # addresses where it runs. No setting stops that, and a job needs no API server.
+    with (
+        patch("ray._private.node.Node.start_api_server"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        ray.init("local", num_cpus=workers + _SPARE_CPUS, include_dashboard=False, **_QUIET)
+
+
+def _join(ray: Any, address: str) -> None:
+    try:
+        ray.init(address, **_QUIET)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise JobStopped(f"Cannot join the Ray cluster at {address}: {error}") from None
+
+
+@contextmanager
+def _own_signal_handler() -> Iterator[None]:
+    """`ray.init` takes SIGTERM for itself."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
