@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from shortlist.conformal.multilabel import BinaryRelevance, LabelPowerset, SharedThreshold
 from shortlist.eval.judged import Answers
 from shortlist.eval.metrics import set_measures
-from shortlist.model.calibrating import score_rows
+from shortlist.model.calibrating import CalibrationScores, score_rows
 from shortlist.model.model import Model, Rows
 from shortlist.model.task import Task, Truth
 
@@ -24,12 +24,15 @@ _MOST_POWERSET_CELLS = 10_000_000
 
 
 def trace(
-    model: Model, rows: Rows, chosen: np.ndarray, answers: dict[str, Answers]
+    model: Model,
+    held: CalibrationScores,
+    rows: Rows,
+    chosen: np.ndarray,
+    answers: dict[str, Answers],
 ) -> pd.DataFrame:
     """A line for each task, method and ε (or k), measured on the `chosen` rows."""
     chosen = np.random.default_rng(model.seed).permutation(chosen)[:_MOST_ROWS]
     test = score_rows(model.scorer, model.tasks, rows.take(chosen))
-    held = score_rows(model.scorer, model.tasks, model.calibration_rows)
     lines = []
     for number, task in enumerate(model.tasks):
         if not (labelled := test.truths[number].labelled).any():

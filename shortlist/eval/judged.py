@@ -48,6 +48,13 @@ class Answers:
         ones = np.ones(len(columns), dtype=np.int32)
         return csr_array((ones, columns, starts), shape=(len(lists), len(self.classes)))
 
+    def target(self, rows: np.ndarray) -> np.ndarray:
+        """Those rows' labels as a scorer takes them."""
+        lists = [self.labels[row] for row in rows]
+        if self.multi_label:
+            return self.indicator(lists).astype(bool).toarray()
+        return self.classes.encode([labels[0] if labels else None for labels in lists])
+
     def columns_of(self, classes: Classes) -> np.ndarray:
         """Where each of a model's classes stands here."""
         return self.classes.encode(classes.values)

@@ -15,6 +15,7 @@ from shortlist.eval.rendering import render
 from shortlist.eval.setups import NO_LLM
 from shortlist.evidence import Evidence
 from shortlist.files import atomic_path
+from shortlist.model.calibrating import score_rows
 from shortlist.model.model import Model, Rows
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ def write_evaluation(
     path: Path, model: Model, rows: Rows, judged: dict[str, Judged], summary: dict[str, Any]
 ) -> None:
     answers = {name: own.answers for name, own in judged.items()}
-    traced = curves.trace(model, rows, rows.usable(), answers).assign(scorer="this model", split="")
+    held = score_rows(model.scorer, model.tasks, model.calibration_rows)
+    traced = curves.trace(model, held, rows, rows.usable(), answers)
+    traced = traced.assign(scorer="this model", split="")
     pages = []
     for task in model.tasks:
         if (own := judged.get(task.name)) is None:
@@ -60,14 +63,8 @@ def write_comparison(path: Path, comparison: "Comparison") -> None:
         chosen, measured = lines[lines["recommended"]].iloc[0], lines[lines["rows"].notna()]
         setup = setup_of(chosen)
         judged, traced = comparison.judged(setup), comparison.curves
-        answers = judged.answers
-        truth = answers.indicator([answers.labels[row] for row in first.training])
-        y = (
-            truth.astype(bool).toarray()
-            if answers.multi_label
-            else answers.classes.encode(study.rows.take(first.training).labels[task])
-        )
-        evidence = Evidence.fit(study.rows.take(first.training).texts, y, len(answers.classes))
+        texts, y = study.rows.take(first.training).texts, judged.answers.target(first.training)
+        evidence = Evidence.fit(texts, y, len(judged.answers.classes))
         asked = measured[measured["llm"] != NO_LLM]
         pages.append(
             _page(task, judged, chosen.to_dict(), comparison.class_table(setup))

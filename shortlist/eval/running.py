@@ -12,10 +12,10 @@ import pandas as pd
 from shortlist.classifier import ShortlistClassifier
 from shortlist.eval import curves, paper
 from shortlist.eval.evaluating import class_table
-from shortlist.eval.fitting import fitted, set_coverage
+from shortlist.eval.fitting import FoldModel
 from shortlist.eval.judged import Judged, judge
 from shortlist.eval.semeval import PAIRS, pair_scores
-from shortlist.eval.setups import MIN_MAX, NO_LLM, Asking, Setup
+from shortlist.eval.setups import MIN_MAX, NO_LLM, Asking, Setup, level_name
 from shortlist.eval.splits import Fold
 from shortlist.eval.study import Study
 from shortlist.model.coverage import Request
@@ -74,10 +74,10 @@ class Experiment:
         with ExitStack() as stack:
             # One session an LLM, so that a budget holds for the whole comparison.
             sessions = {name: stack.enter_context(llm.session()) for name, llm in self.llms.items()}
-            for fold, scorer, clf, step in self._models():
-                for requests in self._coverages(clf, fold):
+            for fold, scorer, model, step in self._models():
+                for requests in self._coverages(model, fold):
                     for asking in self.askings:
-                        run = self._open(clf, asking)
+                        run = self._open(model.clf, asking)
                         if session := sessions.get(asking.llm):
                             run.session, run.usage = session, session.usage
                         setups = {
@@ -85,7 +85,13 @@ class Experiment:
                             for task, request in requests.items()
                         }
                         self._measure(findings, run, fold, setups, step)
-                traced = curves.trace(clf.model_, self.study.rows, fold.test, self.study.answers)
+                traced = curves.trace(
+                    model.clf.model_,
+                    model.calibration,
+                    self.study.rows,
+                    fold.test,
+                    self.study.answers,
+                )
                 findings.curves.append(traced.assign(split=fold.split, scorer=scorer))
         findings.calls = sum(session.usage.calls for session in sessions.values())
         findings.cached = sum(session.usage.cached for session in sessions.values())
@@ -93,12 +99,12 @@ class Experiment:
 
     def estimates(self) -> Iterator[dict[str, Any]]:
         """The most that each use of an LLM on each fold could take. Nothing is sent."""
-        for fold, scorer, clf, _ in self._models() if self.llms else ():
+        for fold, scorer, model, _ in self._models() if self.llms else ():
             texts = self.study.rows.take(fold.test).texts
-            for requests in self._coverages(clf, fold):
-                levels = [Asking().setup("", "", "", r).coverage_asked for r in requests.values()]
+            for requests in self._coverages(model, fold):
+                levels = map(level_name, requests.values())
                 for asking in self.askings[1:]:
-                    with self._open(clf, asking, offline=True) as run:
+                    with self._open(model.clf, asking, offline=True) as run:
                         bill = estimate(run, [texts])
                     yield {
                         "split": fold.split,
@@ -110,7 +116,7 @@ class Experiment:
                         "cost": bill["cost"][1] if bill["cost"] else float("nan"),
                     }
 
-    def _models(self) -> Iterator[tuple[Fold, str, ShortlistClassifier, str]]:
+    def _models(self) -> Iterator[tuple[Fold, str, FoldModel, str]]:
         models = [(fold, scorer) for fold in self.folds for scorer in self.scorers]
         for number, (fold, scorer) in enumerate(models, 1):
             step = f"Model {number} of {len(models)} ({scorer})"
@@ -118,14 +124,14 @@ class Experiment:
             def progress(part: str, done: int, total: int, step: str = step) -> None:
                 self.progress(f"{step}: {part}", done, total)
 
-            clf = fitted(self.study, fold, self.scorers[scorer], self.folder, progress)
-            yield fold, scorer, clf, step
+            model = FoldModel(self.study, fold, self.scorers[scorer], self.folder, progress)
+            yield fold, scorer, model, step
 
     def _obstacle(self, task: str, request: Request, split: str) -> str:
         return self.study.obstacle(task, request, [f for f in self.folds if f.split == split])
 
-    def _coverages(self, clf: ShortlistClassifier, fold: Fold) -> Iterator[dict[str, Request]]:
-        """Set `clf` to each task's next coverage in turn. `auto` stands in where none is in reach.
+    def _coverages(self, model: FoldModel, fold: Fold) -> Iterator[dict[str, Request]]:
+        """Set each task's next coverage in turn. `auto` stands in where none is in reach.
 
         A task with fewer coverages than another stays at its last, whose replies are on record.
         """
@@ -135,7 +141,7 @@ class Experiment:
         }
         for turn in range(max(map(len, possible.values()))):
             requests = {task: own[min(turn, len(own) - 1)] for task, own in possible.items()}
-            set_coverage(clf, self.study, fold, requests)
+            model.set_coverage(requests)
             yield requests
 
     def _open(self, clf: ShortlistClassifier, asking: Asking, offline: bool = False) -> Run:

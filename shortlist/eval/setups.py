@@ -55,14 +55,17 @@ class Asking:
     decision: str = TOP_CLASS
 
     def setup(self, task: str, split: str, scorer: str, request: Request) -> Setup:
-        level = f"{request:g}" if isinstance(request, float) else request or "none"
-        return Setup(task, split, scorer, level, **vars(self))
+        return Setup(task, split, scorer, level_name(request), **vars(self))
 
     def settings(self) -> dict[str, Any]:
         if self.llm == NO_LLM:
             return {}
         template = self.template or None
         return {"strategy": self.strategy, "template": template, "decision": self.decision}
+
+
+def level_name(request: Request) -> str:
+    return str(request or "none")
 
 
 def askings(

@@ -15,6 +15,7 @@ from shortlist.eval.judged import Answers
 from shortlist.eval.splits import Fold
 from shortlist.labels import indicator_names
 from shortlist.model import inputs
+from shortlist.model.calibrating import Promise
 from shortlist.model.coverage import Request, coverage_requests, for_each_task, obstacle
 from shortlist.model.model import Rows
 from shortlist.model.schema import find_schemas
@@ -55,7 +56,9 @@ class Study:
                 column, schema.classes, multi_label, schema.none
             )
             labels[schema.name] = [row if multi_label else row and row[0] for row in own.labels]
-        return cls(template, Rows(rows.texts, labels), answers)
+        study = cls(template, Rows(rows.texts, labels), answers)
+        study.promise(dict.fromkeys(answers, "auto"))  # refuses a wrong method before any fit
+        return study
 
     @property
     def seed(self) -> int:
@@ -102,17 +105,27 @@ class Study:
             )
         }
 
+    def promise(self, requests: dict[str, Request]) -> Promise:
+        clf = self.template
+        if clf.conformal == "cross":
+            raise ShortlistError(
+                "A comparison holds out its own calibration rows, so it cannot use the cross "
+                "method. Choose lac, aps, raps or mondrian."
+            )
+        return inputs.promise_of(
+            list(requests), requests, clf.conformal, clf.guarantee, clf.delta, clf.multi_label
+        )
+
     def obstacle(self, task: str, request: Request, folds: Sequence[Fold]) -> str:
         """Why some fold cannot have this coverage, or "" if all can."""
         if not isinstance(request, float):
             return ""
-        answers, clf = self.answers[task], self.template
-        method = clf.guarantee if answers.multi_label else clf.conformal
+        answers, promise = self.answers[task], self.promise({task: request})
         for fold in folds:
-            truth = answers.indicator([answers.labels[row] for row in fold.training])
-            y = truth.astype(bool).toarray() if answers.multi_label else truth.indices
             held = sum(answers.labels[row] is not None for row in fold.calibration)
-            if cause := obstacle(request, y, held, method, clf.delta):
+            if cause := obstacle(
+                request, answers.target(fold.training), held, promise.method, promise.delta
+            ):
                 return cause
         return ""
 
