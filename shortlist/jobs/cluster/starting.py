@@ -3,9 +3,10 @@
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 from unittest.mock import patch
 
@@ -27,6 +28,7 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
     """Give the `ray` module, connected until the block ends. A caller's own connection is used."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, {} if address else _LOCAL_SETTINGS))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints there when a worker dies.
         import ray
 
         if not ray.is_initialized():
