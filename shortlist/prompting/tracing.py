@@ -14,6 +14,8 @@ async def traced(
     ask: Callable[[], Awaitable[Reply]], name: str, question: Question, config: Any
 ) -> Reply:
     manager = get_async_callback_manager_for_config(ensure_config(config))
+    if not manager.handlers:
+        return await ask()
     (run,) = await manager.on_chat_model_start(
         {"name": name}, [[HumanMessage(question.prompt)]], name=name
     )
