@@ -1,12 +1,13 @@
 """Logits to calibrated probabilities. A logit of -inf marks a class with no example."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 
 _MAX_LOG_SCALE = 5.0
+_ROWS_FOR_TOP_SCALING = 200
 
 
 @dataclass(frozen=True)
@@ -16,13 +17,28 @@ class Calibration:
     scale: np.ndarray  # (classes,)
     offset: np.ndarray  # (classes,)
     multi_label: bool
+    # Platt scaling of the top class: one temperature does not fit a thousand rare classes.
+    top_slope: float = 1.0
+    top_shift: float = 0.0
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         scaled = logits * self.scale + self.offset
         if self.multi_label:
             return expit(scaled)
         scaled[np.isneginf(scaled).all(axis=1)] = 0  # nothing was learnt: all are as likely
+        probabilities = softmax(scaled, axis=1)
+        if (self.top_slope, self.top_shift) == (1, 0):
+            return probabilities
+        top, lead = _top_log_odds(probabilities)
+        shift = np.maximum((self.top_slope - 1) * top + self.top_shift, -0.9 * lead)
+        scaled[np.arange(len(scaled)), probabilities.argmax(axis=1)] += np.where(lead, shift, 0)
         return softmax(scaled, axis=1)
+
+
+def _top_log_odds(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The top class's log odds against all others, and against the second."""
+    ranked = np.maximum(np.partition(probabilities, -2, axis=1), 1e-30, dtype=np.float64)
+    return np.log(ranked[:, -1] / ranked[:, :-1].sum(axis=1)), np.log(ranked[:, -1] / ranked[:, -2])
 
 
 def no_calibration(n_classes: int, multi_label: bool) -> Calibration:
@@ -43,7 +59,14 @@ def fit_calibration(logits: np.ndarray, y: np.ndarray, *, sharpen: bool = True) 
 
     bounds = (-_MAX_LOG_SCALE, _MAX_LOG_SCALE if sharpen else 0.0)
     best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-4}).x
-    return Calibration(np.full(n_classes, np.exp(best)), np.zeros(n_classes), False)
+    tempered = Calibration(np.full(n_classes, np.exp(best)), np.zeros(n_classes), False)
+    known = (y >= 0) & np.isfinite(logits[np.arange(len(y)), y])
+    if not sharpen or n_classes < 3 or known.sum() < _ROWS_FOR_TOP_SCALING:
+        return tempered
+    probabilities = tempered.probabilities(logits[known])
+    top, right = _top_log_odds(probabilities)[0], probabilities.argmax(axis=1) == y[known]
+    platt = _fit_sigmoids(top[:, None], right[:, None])
+    return replace(tempered, top_slope=float(platt.scale[0]), top_shift=float(platt.offset[0]))
 
 
 def log_likelihood(logits: np.ndarray, y: np.ndarray) -> float:
