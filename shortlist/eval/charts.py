@@ -16,6 +16,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3
 GREY = "#8a8f98"
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 400, 52, 384, 34, 234
 _LEGEND_TOP, _LEGEND_LINE, _CHARACTER_WIDTH, _LONGEST_NAME = 290, 17, 6.8, 52
+_TAG_WIDTH, _TAG_HEIGHT = 30, 12
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,13 @@ def xy_chart(
     everything = [point for own in points for point in own]
     x = _axis([point[0] for point in everything], _LEFT, _RIGHT, "x" in log)
     y = _axis([point[1] for point in everything], _BOTTOM, _TOP, "y" in log)
-    drawn = [
-        vars(one) | {"points": _placed(own, x, y)} for one, own in zip(series, points, strict=True)
+    placed = [[(x.place(a), y.place(b), tag) for a, b, tag in own] for own in points]
+    lines = [
+        vars(one) | {"points": list(dict.fromkeys(point[:2] for point in own))}
+        for one, own in zip(series, placed, strict=True)
     ]
-    return _chart(title, x_label, y_label, x.marks(), y, series, lines=drawn, bars=[])
+    tags = _gathered([point for own in placed for point in own if point[2]])
+    return _chart(title, x_label, y_label, x.marks(), y, series, lines=lines, tags=tags)
 
 
 def bar_chart(
@@ -84,7 +88,7 @@ def bar_chart(
         if value > 0
     ]
     marks = [(_LEFT + slot * (at + 0.5), str(at)) for at in range(0, count, 1 + count // 16)]
-    return _chart(title, x_label, y_label, marks, y, series, lines=[], bars=bars)
+    return _chart(title, x_label, y_label, marks, y, series, bars=bars)
 
 
 def _drawable(series: Series, log: str) -> Iterator[tuple[float, float, str]]:
@@ -93,12 +97,17 @@ def _drawable(series: Series, log: str) -> Iterator[tuple[float, float, str]]:
             yield x, y, str(series.tags[place]) if len(series.tags) else ""
 
 
-def _placed(points: list[tuple[float, float, str]], x: _Axis, y: _Axis) -> list[Any]:
-    """Points that fall on one spot are drawn once, with all their tags."""
-    spots: dict[tuple[float, float], list[str]] = {}
-    for at_x, at_y, tag in points:
-        spots.setdefault((x.place(at_x), y.place(at_y)), []).append(tag)
-    return [(*spot, ", ".join(filter(None, tags))) for spot, tags in spots.items()]
+def _gathered(tags: list[tuple[float, float, str]]) -> list[tuple[float, float, str]]:
+    """Tags that would overlap become one, which lists them from the top down."""
+    groups: list[tuple[float, float, str]] = []
+    for x, y, tag in sorted(tags, key=lambda point: point[1]):
+        for place, (left, top, text) in enumerate(groups):
+            if abs(x - left) < _TAG_WIDTH and y - top < _TAG_HEIGHT:
+                groups[place] = max(x, left), top, f"{text}, {tag}"
+                break
+        else:
+            groups.append((x, y, tag))
+    return groups
 
 
 def _axis(values: Sequence[float], start: float, end: float, log: bool = False) -> _Axis:

@@ -1,5 +1,6 @@
 """Which scorer, strategy and LLM to use, and what it will cost."""
 
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from shortlist.classifier import ShortlistClassifier
-from shortlist.errors import ShortlistError, require_choice
+from shortlist.errors import ShortlistError, ShortlistWarning, require_choice
 from shortlist.eval import paper, setups
 from shortlist.eval.comparison import Comparison
 from shortlist.eval.metrics import METRICS
@@ -61,9 +62,11 @@ def compare(
     template = _template((paper.PARAMETERS if as_paper else {}) | parameters)
     study, opened = Study.of(X, y, template), setups.named_llms(listed(llms), template)
     if not opened and (listed(strategies) or listed(templates) or listed(decisions)):
-        raise ShortlistError(
-            "Strategies, templates and decisions are ways to use an LLM. Name one, such as "
-            "--llm local, or leave them out."
+        warnings.warn(
+            "No LLM is named, so only scorers are compared, and no strategy, template or decision. "
+            "Name one, such as --llm local.",
+            ShortlistWarning,
+            stacklevel=2,
         )
     experiment = Experiment(
         study=study,

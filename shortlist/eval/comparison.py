@@ -187,7 +187,9 @@ class Comparison:
             parts.append(recommending.differences(lines[metric], draws, best))
             if task not in self.recommendations:
                 line = recommending.cheapest_good_enough(lines.join(parts[-1]), metric)
-                self.recommendations[task] = recommending.advice(line, lines.iloc[best], metric)
+                self.recommendations[task] = recommending.advice(
+                    line, lines.iloc[best], metric, self.experiment.as_paper
+                )
                 chosen.append(line.name)
         self.results = results.join(pd.concat(parts)).assign(recommended=results.index.isin(chosen))
 

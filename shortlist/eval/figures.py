@@ -109,6 +109,6 @@ def calibration(judged: Judged) -> Markup:
     series = [
         Series("perfect", (0, 1), (0, 1), GREY, "dashed"),
         Series("", bins["confidence"], bins["accuracy"]),
-        Series("a tenth of the range", bins["confidence"], bins["accuracy"], style="dots"),
+        Series("rows, in ten bins", bins["confidence"], bins["accuracy"], style="dots"),
     ]
     return xy_chart("Calibration", "stated confidence", "accuracy", series)

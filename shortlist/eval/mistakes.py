@@ -25,10 +25,14 @@ class Confusion:
     examples: list[list[Piece]]
 
 
-def confusions(judged: Judged, texts: Sequence[str], evidence: Evidence) -> list[Confusion]:
-    """`evidence` numbers the classes as `judged.answers` does."""
+def confusions(
+    judged: Judged, texts: Sequence[str], evidence: Evidence, held_out: np.ndarray
+) -> list[Confusion]:
+    """`evidence` numbers the classes as `judged.answers` does, and never saw `held_out` rows."""
     pairs = defaultdict(list)
     wrong = judged.frame.loc[~judged.correct, ["row", "true", "pred"]]
+    # In a text that the evidence was learnt from, any rare word points to the true class.
+    wrong = wrong.iloc[np.argsort(~wrong["row"].isin(held_out).to_numpy(), kind="stable")]
     for row, true, predicted in wrong.itertuples(index=False):
         for missed in [label for label in true if label not in predicted] or [None]:
             for added in [label for label in predicted if label not in true] or [None]:

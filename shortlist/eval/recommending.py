@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from shortlist.eval import paper
 from shortlist.eval.judged import Judged
 from shortlist.eval.metrics import weighted
 from shortlist.eval.setups import MIN_MAX, NO_LLM, SETUP_COLUMNS, Setup
@@ -64,19 +65,18 @@ def cheapest_good_enough(results: pd.DataFrame, metric: str) -> pd.Series:
             line["llm"] != NO_LLM,
             _SCORER_COST.get(line["scorer"].partition(":")[0], 0),
             -line[metric],
-            -np.nan_to_num(line["promised_coverage"]),
         )
 
     return min((line for _, line in good.iterrows()), key=cost)
 
 
-def advice(chosen: pd.Series, best: pd.Series, metric: str) -> dict[str, str]:
+def advice(chosen: pd.Series, best: pd.Series, metric: str, as_paper: bool) -> dict[str, str]:
     """The recommendation in words, and as options for `fit` and `classify`."""
     setup, name = setup_of(chosen), METRIC_NAMES[metric]
     alone = setup.llm == NO_LLM
     reason = f"Its {name} is {chosen[metric]:.3f} on {chosen['rows']:,.0f} held-out rows"
     if chosen["difference"] == 0:
-        reason += ", and no set-up that you can deploy scores higher."
+        reason += ", the highest of all" + (" (the min-max rule aside)." if as_paper else ".")
     else:
         reason += (
             f". The best ({setup_of(best)}) has {best[metric]:.3f}, but costs more and is not "
@@ -86,9 +86,11 @@ def advice(chosen: pd.Series, best: pd.Series, metric: str) -> dict[str, str]:
     if not alone:
         price = chosen["cost_per_1000_rows"]
         reason += f" It takes {chosen['tokens_per_row']:,.0f} tokens a row"
-        reason += "." if np.isnan(price) else f", or ${price:.3g} for 1,000 rows."
+        reason += "." if np.isnan(price) else f", or ${price:,.3f} for 1,000 rows."
     use = ["--llm", setup.llm, "--strategy", setup.strategy, "--decision", setup.decision]
     use += ["--template", setup.template] if setup.template else []
+    for option, value in paper.PARAMETERS.items() if as_paper else ():
+        use += [f"--{option}", value] if value else []
     return {
         "text": f"Use {setup}" + (", with no LLM." if alone else "."),
         "reason": reason,

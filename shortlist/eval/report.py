@@ -118,24 +118,23 @@ def _mistakes(
     judged: Judged, texts: Sequence[str], evidence: Evidence, held_out: np.ndarray
 ) -> dict[str, Any]:
     return {
-        "confusions": mistakes.confusions(judged, texts, evidence),
+        "confusions": mistakes.confusions(judged, texts, evidence, held_out),
         "no_evidence": mistakes.no_evidence_share(judged, texts, evidence, held_out),
     }
 
 
 def _sets(judged: Judged, traced: pd.DataFrame, scorer: str, split: str) -> dict[str, Any]:
-    """Titled groups of charts."""
     if traced.empty:
-        return {"sets": {}}
+        return {}
     if not judged.answers.multi_label:
-        return {"sets": {"": [figures.coverage_against_size(traced[traced["split"] == split])]}}
+        return {"set_sizes": figures.coverage_against_size(traced[traced["split"] == split])}
     own = traced[traced["scorer"] == scorer]
     views = {"By method": (own[own["split"] == split], "method")}
     if own["split"].nunique() > 1:
         views["Binary relevance, by split"] = own[own["method"] == "binary relevance"], "split"
     return {
         "sets": {
-            title: [*figures.across_epsilon(*view).values(), *figures.set_sizes(*view).values()]
+            title: (figures.across_epsilon(*view).values(), figures.set_sizes(*view).values())
             for title, view in views.items()
         }
     }

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +62,8 @@ class Experiment:
         """The set-ups whose coverage cannot be had, each with the cause."""
         return {
             asking.setup(task, split, scorer, request): cause
-            for split in dict.fromkeys(fold.split for fold in self.folds)
-            for task, requests in self.requests.items()
-            for request in requests
-            if (cause := self._obstacle(task, request, split))
+            for (task, request, split), cause in self._obstacles.items()
+            if cause
             for scorer in self.scorers
             for asking in self.askings
         }
@@ -127,8 +126,16 @@ class Experiment:
             model = FoldModel(self.study, fold, self.scorers[scorer], self.folder, progress)
             yield fold, scorer, model, step
 
-    def _obstacle(self, task: str, request: Request, split: str) -> str:
-        return self.study.obstacle(task, request, [f for f in self.folds if f.split == split])
+    @cached_property
+    def _obstacles(self) -> dict[tuple[str, Request, str], str]:
+        return {
+            (task, request, split): self.study.obstacle(
+                task, request, [fold for fold in self.folds if fold.split == split]
+            )
+            for split in dict.fromkeys(fold.split for fold in self.folds)
+            for task, requests in self.requests.items()
+            for request in requests
+        }
 
     def _coverages(self, model: FoldModel, fold: Fold) -> Iterator[dict[str, Request]]:
         """Set each task's next coverage in turn. `auto` stands in where none is in reach.
@@ -136,7 +143,7 @@ class Experiment:
         A task with fewer coverages than another stays at its last, whose replies are on record.
         """
         possible = {
-            task: [r for r in requests if not self._obstacle(task, r, fold.split)] or ["auto"]
+            task: [r for r in requests if not self._obstacles[task, r, fold.split]] or ["auto"]
             for task, requests in self.requests.items()
         }
         for turn in range(max(map(len, possible.values()))):

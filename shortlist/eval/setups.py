@@ -35,11 +35,11 @@ class Setup:
     decision: str = TOP_CLASS
 
     def __str__(self) -> str:
-        parts = [self.scorer]
-        if self.llm != NO_LLM:
-            parts += [self.llm, self.strategy, self.template, f"{self.decision} decision"]
-        parts += [f"{MIN_MAX} rule"] if self.decision == MIN_MAX else []
-        return ", ".join(filter(None, parts))
+        if self.llm == NO_LLM:
+            return self.scorer + (f" ({MIN_MAX} rule)" if self.decision == MIN_MAX else "")
+        decision = "fused" if self.decision == "fused" else "LLM decides"
+        ways = ", ".join(filter(None, [self.strategy, self.template, decision]))
+        return f"{self.scorer} + {self.llm} ({ways})"
 
 
 SETUP_COLUMNS = [field.name for field in fields(Setup)]

@@ -93,6 +93,7 @@ class Study:
                 folds += splits.by_date(usable, inputs.row_dates(dates, self.rows), self.seed)
             else:
                 folds += splits.thesis_splits(usable, strata, self.seed)
+        self._require_two_classes(folds)
         return folds if sample is None else splits.sampled(folds, sample, self.seed)
 
     def requests(self, coverages: Any) -> dict[str, list[Request]]:
@@ -128,6 +129,15 @@ class Study:
             ):
                 return cause
         return ""
+
+    def _require_two_classes(self, folds: Sequence[Fold]) -> None:
+        for name, column in self.rows.labels.items() if not self.template.multi_label else ():
+            for fold in folds:
+                if len({column[row] for row in fold.training} - {None}) < 2:
+                    raise ShortlistError(
+                        f"Once test and calibration rows are held out, {name!r} has fewer than 2 "
+                        "classes left to train on. Label more rows of its rarer classes."
+                    )
 
     def _strata(self, stratify: Any) -> list[Any]:
         if stratify is None:
