@@ -1,6 +1,7 @@
 import functools
 import http.server
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ from tests.cli_support import (
     knowing,
     llm,
     shortlist,
+    start,
     steady,
     summary_of,
     write_csv,
@@ -133,6 +135,13 @@ def test_texts_labels_and_replies_are_printed_literally(tmp_path):
     assert "\x1b" not in shown + fitted.output
     assert r"[/i] :smile: \x1b[31m" in shown
     assert r"\x1b]0;x\x07[/b]" in shown
+
+
+def test_a_terminal_that_lacks_a_letter_gets_it_spelt_out(model):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    with start("explain", model, "pâté", "--no-evidence", env=environment) as process:
+        assert r"p\xe2t\xe9" in process.communicate()[0]
+    assert process.returncode == 0
 
 
 def test_a_weighed_model_is_not_weighed_again(model, tmp_path):

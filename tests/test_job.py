@@ -79,8 +79,16 @@ def test_lines_go_from_standard_input_to_standard_output(model):
     assert "2 rows" in result.stderr
 
 
+def test_a_piped_table_is_never_taken_for_lines(model):
+    job = ["classify", model, "-", "-o", "-"]
+    assert "'id', 'headline'" in shortlist(*job, input="id,headline\n1,Eggs\n", status=2).stderr
+    lines = shortlist(*job, input="Recall of 1,000 cans\nRecall of 2,000 jars\n").stdout
+    assert len(lines.splitlines()) == 3
+
+
 def test_a_single_column_needs_no_name_and_several_do(model, tmp_path, out):
-    shortlist("classify", model, write_csv(tmp_path / "a.csv", ["x"], [["Listeria"]]), "-o", out)
+    one = write_csv(tmp_path / "a.csv", ["x"], [["Listeria"]])
+    assert "below the header 'x'" in shortlist("classify", model, one, "-o", out).stderr
     assert read(out)["hazard_pred"].tolist() == ["biological"]
     two = write_csv(tmp_path / "b.csv", ["x", "y"], [["1", "Listeria"]])
     assert "--text" in shortlist("classify", model, two, "-o", out, status=2).stderr

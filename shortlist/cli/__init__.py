@@ -1,5 +1,7 @@
 """The `shortlist` command. Its modules import numerical libraries only inside a command."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -47,4 +49,6 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe takes every letter.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="shortlist")

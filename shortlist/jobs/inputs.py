@@ -1,5 +1,6 @@
 """Find the texts and labels that a command needs in a table."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from shortlist.texts import as_texts
 
 if TYPE_CHECKING:
     from shortlist.model.model import Model
+
+logger = logging.getLogger("shortlist")
 
 
 def open_texts(
@@ -33,6 +36,8 @@ def open_texts(
         return table, [table.column(name) for name in usual]
     free = [name for name in table.columns if fold(name) not in taken]
     if len(free) == 1:
+        if fold(free[0]) not in map(fold, usual or ["text"]):  # A missing header shows here.
+            logger.warning("%s: the texts are those below the header %r.", table.name, free[0][:80])
         return table, free
     try:
         return table, [table.column(name) for name in usual or ["text"]]

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,10 @@ class RayEngine:
             with connected(self.address, workers) as ray, watching(look, work.report):
                 _map_chunks(ray, work, folder, len(ids), workers, launch)
             _gather(work, folder, ids, workers, launch)
-            yield from zip((c for c, _ in job.chunks(size)), folder.frames(ids), strict=True)
+            for id, rows, frame in zip_longest(ids, job.chunks(size), folder.frames(ids)):
+                if not (id and rows and digest(rows[1]) in id):
+                    raise JobStopped(f"{job.table.name} changed while the job ran.")
+                yield rows[0], frame
             folder.remove()
 
     @contextmanager

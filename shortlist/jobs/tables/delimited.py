@@ -18,6 +18,7 @@ from shortlist.limits import MAX_TEXT_CHARS
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\uffff"  # Not a character, so it splits nothing.
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_NAME = re.compile(r"([^\W\d][\w.-]*( [\w.-]+){0,2})?")
 FENCE = "```"
 
 
@@ -67,10 +68,12 @@ def read_lines_or_delimited(file: TextFile, wanted: Sequence[str]) -> Table:
     """Read a table if a header shows that it is one, and otherwise one text a line."""
     layout = _find_layout(file, wanted, "\t")
     if layout is not None:
-        if wanted:
-            has_header = layout.header.n_wanted > 0 and (layout.is_grid or layout.header.index == 0)
+        if layout.header.n_wanted:
+            has_header = layout.is_grid or layout.header.index == 0
         else:
             has_header = layout.is_grid and layout.regularity == 1 and not layout.dialect.padded
+            if wanted:  # A mistyped column name must not turn a table's rows into texts.
+                has_header &= len(layout.head) > 1 and all(map(_NAME.fullmatch, layout.names))
         if has_header:
             return _table(file, layout)
 
