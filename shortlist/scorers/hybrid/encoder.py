@@ -96,14 +96,17 @@ class SentenceEncoder:
                 yield slice(block + start, block + start + len(group)), group
 
     def _on_grid(self, vectors: np.ndarray) -> np.ndarray:
-        vectors = vectors - self._origin
-        norms = np.sqrt((vectors * vectors).sum(axis=1, keepdims=True))
-        return np.rint(vectors * (_GRID / np.maximum(norms, 1e-12)))
+        return np.rint(_GRID * _unit(vectors - self._origin))
 
     def _token_states(self, text: str) -> np.ndarray:
         tokenizer, network = self._load()
         ids = tokenizer.encode(text[:_MAX_CHARS].encode(errors="replace").decode()).ids
-        return network(np.array([ids or [0]], np.int64))
+        states = network(np.array([ids or [0]], np.int64))
+        # Without the start and end markers, and at equal length, tokens tell classes apart better.
+        markers = tokenizer.encode("").ids
+        if content := [place for place, token in enumerate(ids) if token not in markers]:
+            states = states[content]
+        return _unit(states)
 
     def _load(self) -> tuple[Any, Network]:
         with self._lock:
@@ -120,6 +123,10 @@ class SentenceEncoder:
                     ) from error
                 self._source = source
             return self._parts
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def _tokenizer(folder: Path) -> Any:

@@ -13,12 +13,14 @@ from shortlist.scorers.hybrid import encoder as embedding
 from shortlist.scorers.hybrid.encoder import SentenceEncoder
 from shortlist.scorers.hybrid.examples import Examples
 from shortlist.scorers.hybrid.ngrams import Vocabulary
-from shortlist.scorers.hybrid.ridge import Ridge, solve
+from shortlist.scorers.hybrid.ridge import Ridge, noise_factor, solve
 from shortlist.scorers.hybrid.signals import Layout, Signals
 from shortlist.scorers.hybrid.threads import gather
 from shortlist.scorers.hybrid.views import VIEWS, Batch, Reference, class_texts, overall
 
 _PROGRESS_TEXTS = 1024
+# Ranking texts for one label wants smoother scores than the least squared error gives.
+_MULTI_LABEL_SMOOTHING = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Evidence:
         ridge_scores, n_views = [], 2 if encoder else 1
         for view in range(n_views):
             progress("Fitting", view, n_views)
-            ridge_scores.append(self._fit_ridge(view, examples, encoded, held))
+            ridge_scores.append(self._fit_ridge(view, examples, targets, encoded, held))
         progress("Fitting", n_views, n_views)
 
         def compare(rows: slice) -> list[np.ndarray]:
@@ -118,7 +120,12 @@ class Evidence:
         return self.pool.cosines(batch), likeness
 
     def _fit_ridge(
-        self, number: int, examples: Examples, encoded: Encoded, held: np.ndarray
+        self,
+        number: int,
+        examples: Examples,
+        targets: Sequence[Target],
+        encoded: Encoded,
+        held: np.ndarray,
     ) -> np.ndarray:
         """Adds one view's ridge, and gives its left-out scores."""
         view, n_landmarks = VIEWS[number], examples.n_landmarks
@@ -137,18 +144,21 @@ class Evidence:
             return view.kernel(cosines[:, :n_landmarks])
 
         # Tasks that are labelled on the same examples share one solve.
-        patterns: dict[bytes, list[int]] = {}
+        patterns: dict[tuple[bytes, bool], list[int]] = {}
         for task, labelled in enumerate(examples.labelled):
-            patterns.setdefault(labelled.tobytes(), []).append(task)
+            patterns.setdefault((labelled.tobytes(), targets[task].multi_label), []).append(task)
         widths = [labels.shape[1] for labels in examples.labels]
         task_of_column = np.repeat(np.arange(len(widths)), widths)
         coefficients = np.empty((n_landmarks, sum(widths)), np.float32)
         scores = np.empty((len(held), sum(widths)), np.float32)
-        for tasks in patterns.values():
+        for (_, multi_label), tasks in patterns.items():
             labels = hstack([examples.labels[task] for task in tasks], format="csr")
-            columns = np.isin(task_of_column, tasks)
+            columns, labelled = np.isin(task_of_column, tasks), examples.labelled[tasks[0]]
+            penalty = view.penalty
+            if factor := noise_factor(kernel, labels, labelled[:n_landmarks], penalty):
+                penalty *= factor * (_MULTI_LABEL_SMOOTHING if multi_label else 1)
             coefficients[:, columns], scores[:, columns] = solve(
-                kernel, n_landmarks, labels, examples.labelled[tasks[0]], held, view.penalty
+                kernel, n_landmarks, labels, labelled, held, penalty
             )
         self.ridges.append(Ridge.of(coefficients, view.dtype))
         return scores

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from shortlist.scorers.base import Target, TrainingSet
 
-MAX_EXACT_EXAMPLES = 16_000
+MAX_EXACT_EXAMPLES = 20_000  # a kernel matrix of 1.6 GB
 # Above that, examples × landmarks² is held to this, which keeps the time about level.
 _NYSTROM_WORK = 1.8e12
 _MIN_LANDMARKS = 3_000

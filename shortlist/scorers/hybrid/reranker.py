@@ -99,14 +99,14 @@ class Reranker:
     ) -> tuple[Self, list[np.ndarray]]:
         """`signals` are those of `examples`, each left out. Also gives their probabilities."""
         held = [Held(own[examples].toarray(), own.count_nonzero(axis=0), rng) for own in labels]
-        self, probabilities, typical = cls([]), [], []
+        self, probabilities, typical = cls([]), {}, []
         for number, (own, left_out) in enumerate(zip(signals, held, strict=True)):
             background, shared, without_own = _name_habits(own.names, left_out.truth)
             sizes, nothing = labels[number].sum(axis=0), np.zeros(0, np.float32)
             task = Task(sizes, _sisters(number, labels), nothing, nothing, background, shared)
             task.alone = task.joint = left_out.fit_linear(task.features(own), own)
             logits = weighted_sum(task.alone, task.features(own))
-            probabilities.append(np.exp(_logs(logits, left_out.possible)))
+            probabilities[number] = _probabilities(logits, left_out.possible)
             typical.append(without_own)
             self.tasks.append(task)
 
@@ -125,10 +125,11 @@ class Reranker:
 
     def probabilities(self, signals: Sequence[Signals]) -> list[np.ndarray]:
         features = [task.features(own) for task, own in zip(self.tasks, signals, strict=True)]
-        probabilities = [
-            np.exp(_logs(weighted_sum(task.alone, own), task.sizes > 0)) if task.sisters else own[0]
-            for task, own in zip(self.tasks, features, strict=True)
-        ]
+        probabilities = {
+            number: _probabilities(weighted_sum(task.alone, features[number]), task.sizes > 0)
+            for number, task in enumerate(self.tasks)
+            if task.sisters
+        }
         for number in self._finest_first():
             task, own = self.tasks[number], features[number]
             own += [self._lift(number, sister, probabilities) for sister in task.sisters]
@@ -146,7 +147,7 @@ class Reranker:
         self,
         number: int,
         sister: Sister,
-        probabilities: Sequence[np.ndarray],
+        probabilities: dict[int, np.ndarray],
         held: Sequence[Held] = (),
     ) -> np.ndarray:
         """The log of how much likelier the sister's probabilities make each class."""
@@ -167,8 +168,8 @@ class Reranker:
             expected = np.maximum(expected - own * (shares * theirs).sum(1, keepdims=True), 0)
         return np.log(total * expected / np.maximum(sizes, 1) + floor)
 
-    def _tilted(self, probabilities: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [_tilt(own, task.sizes) for own, task in zip(probabilities, self.tasks, strict=True)]
+    def _tilted(self, probabilities: dict[int, np.ndarray]) -> list[np.ndarray]:
+        return [_tilt(probabilities[number], task.sizes) for number, task in enumerate(self.tasks)]
 
 
 class _Candidates:
@@ -225,8 +226,8 @@ def _logs(logits: np.ndarray, possible: np.ndarray) -> np.ndarray:
     return np.where(possible, np.maximum(logs, _LOWEST_LOG), IMPOSSIBLE)
 
 
-def _probabilities(logs: np.ndarray, possible: np.ndarray) -> np.ndarray:
-    return np.exp(_logs(logs, possible))
+def _probabilities(logits: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    return np.exp(_logs(logits, possible))
 
 
 def _name_habits(

@@ -16,6 +16,9 @@ KernelRows = Callable[[np.ndarray], np.ndarray]
 _BLOCK_ROWS = 1024
 _JITTER = 0.01  # keeps the landmarks' own kernel matrix invertible in float32
 _COEFFICIENT_NORM = 4096
+_NOISE_FACTORS = (1, 3, 9)
+_NOISE_ROWS = (300, 1_500)
+_NOISE_CLASS_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,27 @@ class Ridge:
         return cls(state["coefficients"].astype(dtype), state["scales"])
 
 
+def noise_factor(
+    kernel: KernelRows, labels: csr_array, labelled: np.ndarray, penalty: float
+) -> int | None:
+    """By how much noisy labels call for a larger penalty; None if the landmarks cannot tell."""
+    rows = np.flatnonzero(labelled)
+    if len(rows) < _NOISE_ROWS[0]:
+        return None
+    rows = rows[np.unique(np.linspace(0, len(rows) - 1, _NOISE_ROWS[1]).astype(int))]
+    # A class that is rare in the sample would pass for noise.
+    common = np.flatnonzero(labels[rows].count_nonzero(axis=0) >= _NOISE_CLASS_ROWS)
+    if not len(common):
+        return None
+    matrix, targets = _square(kernel, rows), labels[rows][:, common].toarray()
+
+    def error(factor: int) -> float:
+        left_out = _exact(matrix.copy(order="F"), targets, factor * penalty)[1]
+        return float(np.square(left_out - targets).sum())
+
+    return min(_NOISE_FACTORS, key=error)
+
+
 def solve(
     kernel: KernelRows,
     n_landmarks: int,
@@ -67,7 +91,8 @@ def solve(
         return coefficients, scores
     trained = labelled[held]
     if rows[-1] < n_landmarks:
-        coefficients[rows], left_out = _exact(kernel, rows, labels[rows].toarray(), penalty)
+        targets = labels[rows].toarray()
+        coefficients[rows], left_out = _exact(_square(kernel, rows), targets, penalty)
         scores[trained] = left_out[np.searchsorted(rows, held[trained])]
     else:
         coefficients, scores[trained] = _nystrom(
@@ -79,9 +104,9 @@ def solve(
 
 
 def _exact(
-    kernel: KernelRows, rows: np.ndarray, targets: np.ndarray, penalty: float
+    matrix: np.ndarray, targets: np.ndarray, penalty: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    root = _inverse_root(_square(kernel, rows), penalty)
+    root = _inverse_root(matrix, penalty)
     coefficients = _times(root, _times(root, targets), transposed=True)
     return coefficients, targets - coefficients / _squared_columns(root)[:, None]
 
@@ -95,24 +120,50 @@ def _nystrom(
     penalty: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Linear ridge on every example's projection onto the span of the landmarks."""
-    whitening = _inverse_root(_square(kernel, np.arange(n_landmarks)), _JITTER)
+    square = _square(kernel, np.arange(n_landmarks))
+    variance = square.diagonal().mean()
+    whitening = _inverse_root(square, _JITTER)
     gram = np.zeros((n_landmarks, n_landmarks), np.float32, order="F")
     moments = np.zeros((labels.shape[1], n_landmarks), np.float32)
     for block in _blocks(rows):
         features = _times(whitening, kernel(block).T)
         gram = blas.ssyrk(1.0, features, beta=1.0, c=gram, lower=True, overwrite_c=True)
         moments += labels[block].T @ features.T
-    root = _inverse_root(gram, penalty)
+    # What the projection loses of an example acts as noise on its label.
+    root = _inverse_root(gram, penalty + max(variance - gram.trace() / len(rows), 0))
     weights = _times(root, _times(root, moments.T), transposed=True)
     coefficients = _times(whitening, weights, transposed=True)
 
     both = blas.strmm(1.0, root, whitening, lower=True, overwrite_b=True)
     scores = np.empty((len(held), labels.shape[1]), np.float32)
     for block in _blocks(np.arange(len(held))):
-        values, targets = kernel(held[block]), labels[held[block]].toarray()
-        leverage = _squared_columns(_times(both, values.T))[:, None]
-        scores[block] = (values @ coefficients - leverage * targets) / (1 - leverage)
+        own = held[block]
+        scores[block] = _left_out(own, kernel(own), labels[own].toarray(), coefficients, both)
     return coefficients, scores
+
+
+def _left_out(
+    examples: np.ndarray,
+    values: np.ndarray,
+    targets: np.ndarray,
+    coefficients: np.ndarray,
+    root: np.ndarray,
+) -> np.ndarray:
+    """Nyström scores without each example, as a row and as a landmark.
+
+    `root` is the R whose R'R inverts the matrix of the coefficients' normal equations.
+    """
+    projected = _times(root, values.T)
+    slack = 1 - _squared_columns(projected)[:, None]
+    residuals = (targets - values @ coefficients) / slack
+    scores = targets - residuals
+    # A new text has no landmark of its own, so solve again with that coefficient held at 0.
+    rows = np.flatnonzero(examples < len(coefficients))
+    columns = root[:, examples[rows]]
+    reach = np.einsum("ij,ij->j", columns, projected[:, rows])[:, None]
+    own = coefficients[examples[rows]] - reach * residuals[rows]
+    scores[rows] -= own * reach / (_squared_columns(columns)[:, None] * slack[rows] + reach**2)
+    return scores
 
 
 def _blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
