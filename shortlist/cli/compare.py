@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 
 from shortlist.cli.options import JsonOption, with_llm_options
+from shortlist.cli.per_task import by_task, coverage_levels
 from shortlist.cli.printing import counted, dollars, out, percent, print_json, print_table, say
 from shortlist.cli.progress import show_progress
 
@@ -98,7 +99,6 @@ def compare(
     ] = None,
 ) -> None:
     """Find which scorer, strategy and LLM to use on your data, and what it will cost."""
-    from shortlist.cli.fit import _by_task
     from shortlist.eval import comparing
     from shortlist.eval.comparison import REPORT, TABLES
     from shortlist.jobs.descriptions import read_descriptions
@@ -129,7 +129,7 @@ def compare(
             output=output,
             dry_run=dry_run,
             progress=progress,
-            task=_by_task("--task", task, tasks) or None,
+            task=by_task("--task", task, tasks) or None,
             descriptions=read_descriptions(descriptions, tasks) if descriptions else None,
             conformal=conformal,
             delta=delta,
@@ -151,11 +151,9 @@ def compare(
 
 def _coverages(values: list[str], tasks: list[str]) -> dict[str, list[Any]]:
     """A task that is named takes its own levels, and the others take the bare ones."""
-    from shortlist.cli.fit import _coverage
-
     bare, named = [], dict[str, list[Any]]()
     for value in values:
-        levels = _coverage([value], tasks, {})
+        levels = coverage_levels([value], tasks, {})
         if "=" in value:
             ((task, level),) = levels.items()
             named.setdefault(task, []).append(level)

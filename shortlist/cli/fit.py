@@ -16,6 +16,7 @@ from shortlist.cli.options import (
     TextOption,
     with_llm_options,
 )
+from shortlist.cli.per_task import by_task, coverage_levels
 from shortlist.cli.printing import counted, print_json, say
 from shortlist.cli.progress import show_progress
 from shortlist.cli.summaries import print_fit_summary, print_promises
@@ -102,10 +103,10 @@ def fit(
     with _model_draft(output, inputs) as draft, show_progress() as progress:
         classifier = ShortlistClassifier(
             scorer,
-            coverage=_coverage(coverage, tasks, "auto"),
+            coverage=coverage_levels(coverage, tasks, "auto"),
             conformal=conformal,
             delta=delta,
-            task=_by_task("--task", task, tasks) or None,
+            task=by_task("--task", task, tasks) or None,
             descriptions=read_descriptions(descriptions, tasks) if descriptions else None,
             multi_label=multi_label,
             guarantee=guarantee,
@@ -164,7 +165,7 @@ def calibrate(
         names = [task.name for task in tasks]
         own = coverage_requests(classifier.coverage, names)
         usual = dict(zip(names, own, strict=True)) if any(own) else "auto"
-        classifier.set_params(coverage=_coverage(coverage, names, usual))
+        classifier.set_params(coverage=coverage_levels(coverage, names, usual))
         rows = read_labelled(labelled, classifier.model_, text, label, [date] if date else [])
         classifier.calibrate(*_oldest_first(*rows, tasks[0].multi_label), window=window)
         classifier.save(draft)
@@ -216,42 +217,6 @@ def _print_calibration(report: dict[str, Any]) -> None:
 def _print_weighings(summary: dict[str, Any]) -> None:
     for name, task in summary["tasks"].items():
         say(f"  {name}: {task['weighing']['text']}")
-
-
-def _by_task(option: str, values: Sequence[str] | None, tasks: Sequence[str]) -> dict[str, str]:
-    """Values of the form `COL=VALUE` go to that task, and a bare one to all the others."""
-    from shortlist.jobs.tables.header import fold
-
-    spelling, given = {fold(task): task for task in tasks}, dict[str | None, str]()
-    for value in values or ():
-        splits = [(value[:at], value[at + 1 :]) for at, c in enumerate(value) if c == "="]
-        named = [(spelling[fold(name)], rest) for name, rest in splits if fold(name) in spelling]
-        if splits and not named:
-            raise ShortlistError(
-                f"{option} {value!r} names no task. Before the '=', put one of: "
-                f"{', '.join(map(repr, tasks))}."
-            )
-        key, rest = named[0] if named else (None, value)
-        if given.setdefault(key, rest) != rest:
-            raise ShortlistError(
-                f"{option} is given twice, as {given[key]!r} and {rest!r}. Write COL=VALUE for "
-                "each task."
-            )
-    return {t: given.get(t, given.get(None, "")) for t in tasks if t in given or None in given}
-
-
-def _coverage(values: Sequence[str] | None, tasks: Sequence[str], usual: Any) -> dict[str, Any]:
-    """A level for each task. `usual` stands where none is given: one for all, or one a task."""
-    levels = usual if isinstance(usual, dict) else dict.fromkeys(tasks, usual)
-    for task, value in _by_task("--coverage", values, tasks).items():
-        word = value.strip().lower()
-        try:
-            levels[task] = {"auto": "auto", "none": None}[word] if word.isalpha() else float(word)
-        except (KeyError, ValueError):
-            raise ShortlistError(
-                f"--coverage takes auto, none or a number such as 0.9, not {value!r}."
-            ) from None
-    return levels
 
 
 def _oldest_first(
