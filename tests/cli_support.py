@@ -93,4 +93,4 @@ def kill_a_ray_worker(process):
         return ""
 
     children = psutil.Process(process.pid).children(recursive=True)
-    next(child for child in children if title(child).startswith("ray::MapWorker")).kill()
+    next(child for child in children if "MapBatches(Worker)" in title(child)).kill()

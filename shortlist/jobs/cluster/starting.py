@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -37,11 +37,15 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
                 if address:
                     _join(ray, address)
                 else:
-                    _start(ray, workers)
+                    stack.enter_context(_local_ray(ray, workers))
         yield ray
 
 
-def _start(ray: Any, workers: int) -> None:
+@contextmanager
+def _local_ray(ray: Any, workers: int) -> Iterator[None]:
+    import psutil  # Ray brings it.
+
+    earlier = psutil.Process().children()
     # Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata
     # addresses where it runs. No setting stops that, and a job needs no API server.
     with (
@@ -49,6 +53,19 @@ def _start(ray: Any, workers: int) -> None:
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
         ray.init("local", num_cpus=workers + _SPARE_CPUS, include_dashboard=False, **_QUIET)
+    servers = [child for child in psutil.Process().children() if child not in earlier]
+    try:
+        yield
+    finally:
+        # A worker that hangs as it exits would outlive `ray.shutdown`.
+        started = []
+        for server in servers:
+            with suppress(psutil.Error):
+                started += server.children(recursive=True)
+        ray.shutdown()
+        for process in started:
+            with suppress(psutil.Error):
+                process.kill()
 
 
 def _join(ray: Any, address: str) -> None:
