@@ -114,6 +114,13 @@ def test_damaged_and_pickled_weights_are_refused(folder):
         fitted(str(folder))
 
 
+def test_a_config_that_names_code_to_fetch_is_refused(folder):
+    (folder / "model_quantized.onnx").rename(folder / "model.safetensors")
+    (folder / "config.json").write_text('{"attn_implementation": "someone/kernel"}')
+    with pytest.raises(ShortlistError, match="attn_implementation, which can load code"):
+        fitted(str(folder))
+
+
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ShortlistError, match="nowhere' is not a folder"):
         fitted(str(tmp_path / "nowhere"))

@@ -22,6 +22,7 @@ _MAX_CHARS = 16 * MAX_TOKENS
 _GRID = 2048
 _BLOCK_TEXTS = 512
 _PRODUCT_TEXTS = 32
+_BUILT_IN_SETTINGS = (None, True, False, "eager", "sdpa")
 # Some encoders put all texts close together. The mean of these is taken as the origin, so that
 # unrelated texts have a cosine near 0.
 _UNRELATED = (
@@ -169,6 +170,10 @@ def _onnx_network(path: Path) -> Network:
 
 
 def _torch_network(folder: Path) -> Network:
+    for key, value in json.loads((folder / "config.json").read_bytes()).items():
+        # transformers can answer these by fetching compiled kernels from the hub.
+        if ("implementation" in key or "quantiz" in key) and value not in _BUILT_IN_SETTINGS:
+            raise ValueError(f"its config.json sets {key}, which can load code")
     require_extra("local", "torch", "transformers")
     import torch
 
