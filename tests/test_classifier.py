@@ -117,6 +117,11 @@ def test_labels_keep_their_type_and_spelling():
     assert "'c000', 'C000' are one class" in " ".join(model.report_["notes"])
 
 
+def test_labels_that_look_alike_are_named():
+    (note,) = lexical().fit(TEXTS[:100], ["c000.", *LABELS[1:100]]).report_["notes"]
+    assert "'c000' and 'c000.' are separate classes" in note
+
+
 @pytest.mark.parametrize(
     ("parameters", "X", "y", "message"),
     [

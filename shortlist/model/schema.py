@@ -1,6 +1,8 @@
 """Each task's classes, found in the labelled rows."""
 
 import difflib
+import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -61,7 +63,11 @@ def find_schemas(
             classes = Classes(
                 sorted(classes.values, key=lambda v: order.get(label_key(v), len(order)))
             )
-        if len(classes) < (1 if multi_label else 2):
+        if not len(classes):
+            raise ShortlistError(
+                f"No row has both a text and a label in {name!r}. Check the two columns' names."
+            )
+        if len(classes) < 2 and not multi_label:
             raise ShortlistError(
                 f"{name!r} has {len(classes)} class {classes.values} in rows with a text. "
                 "A classifier needs at least 2 classes: check that it is the label column."
@@ -70,7 +76,7 @@ def find_schemas(
             f"{name}: {', '.join(map(repr, spellings))} are one class, spelt {spellings[0]!r}."
             for spellings in merged
         ]
-        notes += _new_labels(name, spelling, corrected)
+        notes += _lookalikes(name, classes) + _new_labels(name, spelling, corrected)
         if subject is None:
             subject = "" if name.lower() in _SAYS_NOTHING or name.isdigit() else name
         none = None if none_label is None else classes.number(none_label)
@@ -89,6 +95,20 @@ def find_schemas(
 def _flat(column: Sequence[Any], multi_label: bool) -> list[Label]:
     labels = chain.from_iterable(filter(None, column)) if multi_label else column
     return [label for label in labels if label is not None]
+
+
+def _lookalikes(task: str, classes: Classes) -> list[str]:
+    """Classes that differ only in spacing, letter width or a final stop: likely a typing slip."""
+    alike = defaultdict(list)
+    for label in classes.values:
+        plain = unicodedata.normalize("NFKC", label_key(label))
+        alike[" ".join(plain.split()).rstrip(".")].append(label)
+    return [
+        f"{task}: {' and '.join(map(repr, labels))} are separate classes. If they are one, "
+        "spell them alike."
+        for labels in alike.values()
+        if len(labels) > 1
+    ]
 
 
 def _new_labels(task: str, spelling: dict[str, Label], corrected: list[Label]) -> list[str]:

@@ -82,8 +82,9 @@ class TaskOutcome:
         blank = np.flatnonzero(self.failures == "no_text")
         for row in blank:
             labels[row] = None
-        # Left to infer, pandas would turn whole numbers into floats beside a missing label.
-        return pd.Series(labels, dtype=object if len(blank) or not labels else None)
+        # Left to infer, pandas would turn whole numbers into floats beside a blank or a fraction.
+        one_type = len(set(map(type, self.task.classes.values))) == 1
+        return pd.Series(labels, dtype=None if one_type and labels and not len(blank) else object)
 
 
 def to_frame(
