@@ -66,7 +66,7 @@ def kills(model, folder, rows=5_000, times=20, concurrency=8):
         server.requests.clear()
         out, command = job(model, source, "killed", *options)
         # Each kill waits for a number of distinct requests, or for the draft of the output.
-        moments, repeats = sorted(draw.sample(range(1, needed - 100), times - 5)), []
+        moments = sorted(draw.sample(range(1, needed - 100), times - 5))
         for moment in [None] * 2 + moments + ["draft"] * 3:
             before = set(folder.glob(".shortlist-*/killed.csv"))
             with start(*command) as process:
@@ -83,10 +83,9 @@ def kills(model, folder, rows=5_000, times=20, concurrency=8):
                     time.sleep(draw.uniform(0, 0.02))
                 process.kill()
             assert process.returncode == -9 and not out.exists()
-            repeats.append(len(server.requests) - len(set(server.prompts)))
         finish(start(*command))
     return {
-        "kills": len(repeats),
+        "kills": times,
         "same_output": out.read_bytes() == whole.read_bytes(),
         "requests_of_an_unbroken_run": needed,
         "repeated": len(server.requests) - needed,

@@ -32,13 +32,13 @@ class Display:
         while len(self._recent) > 2 and now - self._recent[1][0] > _SECONDS_OF_RATE:
             self._recent.popleft()
         then, done_then = self._recent[0]
-        if done > done_then and now > then:
+        if done > done_then and now - then >= 1:
             rate = (done - done_then) / (now - then)
             left = timedelta(seconds=round(max(0, total - done) / rate))
             parts += [f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s", f"{left} left"]
         status = ", ".join(filter(None, [*parts, detail]))
         if self._live:
-            line = Table.grid(Column(), Column(width=15), Column(), padding=(0, 1))
+            line = Table.grid(Column(), Column(width=10), Column(), padding=(0, 1))
             line.add_row(literal(step), ProgressBar(total or 1, done), literal(status))
             self._live.update(line)
         elif now - self._printed >= _SECONDS_BETWEEN_LINES:

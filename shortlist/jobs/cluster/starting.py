@@ -12,6 +12,8 @@ from unittest.mock import patch
 
 from shortlist.errors import JobStopped
 
+logger = logging.getLogger("shortlist")
+
 # Beside the workers, Ray reads, filters by its checkpoint, and writes.
 _SPARE_CPUS = 3
 _QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
@@ -38,6 +40,11 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
                     _join(ray, address)
                 else:
                     stack.enter_context(_local_ray(ray, workers))
+        if (cpus := ray.cluster_resources().get("CPU", 0)) < workers + _SPARE_CPUS:
+            logger.warning(
+                f"Ray has {cpus:g} CPUs, and {workers} workers need up to {workers + _SPARE_CPUS}. "
+                "If the job stands still, lower --workers or add nodes."
+            )
         yield ray
 
 
