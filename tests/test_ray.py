@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 from importlib.util import find_spec
 
 import pytest
@@ -68,6 +69,15 @@ def test_ray_options_are_checked(model, tmp_path):
     assert "--engine ray" in shortlist(*job, "--workers", 3, status=2).stderr
     cluster = ["--engine", "ray", "--ray-address", "127.0.0.1:1"]
     assert "--ray-storage" in shortlist(*job, *cluster, status=2).stderr
+
+
+def test_a_cluster_that_does_not_answer_stops_the_job(model, tmp_path):
+    job = ["classify", model, write_titles(tmp_path / "in.csv", 3), "-o", tmp_path / "out.csv"]
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        cluster = ["--engine", "ray", "--ray-address", address, "--ray-storage", tmp_path]
+        assert address in shortlist(*job, *cluster, status=1).stderr
 
 
 def test_two_workers_give_the_local_rows_though_one_is_killed(model, tmp_path):

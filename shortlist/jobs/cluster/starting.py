@@ -3,12 +3,14 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from shortlist.errors import JobStopped
 
@@ -16,6 +18,7 @@ logger = logging.getLogger("shortlist")
 
 # Beside the workers, Ray reads, filters by its checkpoint, and writes.
 _SPARE_CPUS = 3
+_CONNECT_SECONDS = 10
 _QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _LOCAL_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -77,9 +80,12 @@ def _local_ray(ray: Any, workers: int) -> Iterator[None]:
 
 def _join(ray: Any, address: str) -> None:
     try:
+        # Ray itself would try an address that nobody listens on for over ten minutes.
+        if (place := urlsplit(f"//{address}")).port:
+            socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
         ray.init(address, **_QUIET)
     except (OSError, ValueError, RuntimeError) as error:
-        raise JobStopped(f"Cannot join the Ray cluster at {address}: {error}") from None
+        raise JobStopped(f"Cannot join the Ray cluster at {address}: {error}.") from None
 
 
 @contextmanager
