@@ -43,24 +43,31 @@ def find_links(ys: Sequence[np.ndarray], class_counts: Sequence[int]) -> list[Li
 
 
 def reconcile(
-    links: Sequence[Link], probabilities: Sequence[np.ndarray], predictions: Sequence[np.ndarray]
+    links: Sequence[Link],
+    probabilities: Sequence[np.ndarray],
+    predictions: Sequence[np.ndarray],
+    from_llm: Sequence[np.ndarray],
 ) -> None:
     """Change `predictions`, in place, to pairs that training saw.
 
-    Of two labels in conflict, the one whose replacement loses less probability gives way.
+    The fine label gives way, since the scorer has weighed it into the coarse one already. It
+    stands only where an LLM's reply has made it the likelier of the two.
     """
     for link in links:
-        fine, coarse = predictions[link.fine], predictions[link.coarse]
         rows = np.flatnonzero(~link.holds(predictions))
-        if not len(rows):
-            continue
-        each = np.arange(len(rows))
-        p_fine, p_coarse = probabilities[link.fine][rows], probabilities[link.coarse][rows]
-        children = np.where(link.pairs.T.tocsr()[coarse[rows]].toarray() > 0, p_fine, -np.inf)
-        parents = np.where(link.pairs[fine[rows]].toarray() > 0, p_coarse, -np.inf)
-        fine_loss = p_fine[each, fine[rows]] - children.max(axis=1)
-        coarse_loss = p_coarse[each, coarse[rows]] - parents.max(axis=1)
-        move_fine = np.isfinite(fine_loss) & (fine_loss <= coarse_loss)
-        move_coarse = coarse_loss < fine_loss
-        fine[rows[move_fine]] = children.argmax(axis=1)[move_fine]
-        coarse[rows[move_coarse]] = parents.argmax(axis=1)[move_coarse]
+        fine, coarse = predictions[link.fine], predictions[link.coarse]
+        p_fine, p_coarse = probabilities[link.fine], probabilities[link.coarse]
+        stands = from_llm[link.fine][rows] & (
+            p_fine[rows, fine[rows]] > p_coarse[rows, coarse[rows]]
+        )
+        _move(coarse, p_coarse, rows[stands], link.pairs[fine[rows[stands]]])
+        _move(fine, p_fine, rows[~stands], link.pairs.T.tocsr()[coarse[rows[~stands]]])
+
+
+def _move(
+    predictions: np.ndarray, probabilities: np.ndarray, rows: np.ndarray, seen: sparse.csr_array
+) -> None:
+    """Give each of `rows` the likeliest class that was `seen` with its other label."""
+    allowed = seen.toarray() > 0
+    best = np.where(allowed, probabilities[rows], -1).argmax(axis=1)
+    predictions[rows] = np.where(allowed.any(axis=1), best, predictions[rows])

@@ -118,7 +118,8 @@ def _make_consistent(model: Model, decisions: list[_Decision], final: bool) -> n
     if not model.links or not conflicts.size:
         return conflicts
     mended = [column.copy() for column in predictions]
-    reconcile(model.links, [decision.probabilities for decision in decisions], mended)
+    probabilities = [decision.probabilities for decision in decisions]
+    reconcile(model.links, probabilities, mended, [decision.from_llm for decision in decisions])
     for decision, column in zip(decisions, mended, strict=True):
         np.copyto(decision.predictions, column, where=~(decision.from_llm & final))
     for link in model.links:

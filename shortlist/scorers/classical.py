@@ -29,14 +29,13 @@ class ClassicalScorer(BaselineScorer):
         self.learner = learner
 
     def margins(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """Uncalibrated (texts, classes) scores for each task, for the paper's min-max rule.
+        """(texts, classes) scores from 0 to 1 for each task, for the paper's min-max rule.
 
-        These are the SVM's decision values, or each regression's own probability.
+        These are each regression's own probability. An SVM has none, so it gives calibrated ones.
         """
         if self.learner == "lr":
             return [expit(logits) for logits in self._logits(texts)]
-        # An SVM puts what is surely not of its class at -1.
-        return [np.nan_to_num(logits, neginf=-1.0) for logits in self._logits(texts)]
+        return self.score(texts).probabilities
 
     def _train(self, data: TrainingSet, progress: Progress) -> HeldOutLogits:
         folds = held_out_folds(data.groups, data.seed)

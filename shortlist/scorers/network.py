@@ -49,9 +49,13 @@ class Network(torch.nn.Module):
         try:
             with _quiet_loading():
                 config = AutoConfig.from_pretrained(model, trust_remote_code=False)
-                require_choice("architecture", config.model_type, _ARCHITECTURES)
                 wrapper = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-                body = AutoModel.from_pretrained(model, dtype="float32", trust_remote_code=False)
+                body = AutoModel.from_pretrained(
+                    model,
+                    config=_plain_config(config.to_dict()),
+                    dtype="float32",
+                    trust_remote_code=False,
+                )
         except (OSError, ValueError) as error:
             raise ShortlistError(
                 f"Cannot load the encoder {model!r}. Give a Hugging Face model ID or a folder, "
@@ -101,13 +105,16 @@ class Network(torch.nn.Module):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        settings = _plain_settings(json.loads(state["config"]))
-        require_choice("architecture", settings.get("model_type"), _ARCHITECTURES)
-        config = AutoConfig.for_model(**settings)
+        config = _plain_config(json.loads(state["config"]))
         body = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         network = cls(body, Tokenizer.from_buffer(state["tokenizer"]), state["head_sizes"])
         network.load_state_dict(safetensors.torch.load(state["weights"]))
         return network
+
+
+def _plain_config(settings: dict[str, Any]) -> Any:
+    require_choice("architecture", settings.get("model_type"), _ARCHITECTURES)
+    return AutoConfig.for_model(**_plain_settings(settings))
 
 
 def _plain_settings(config: dict[str, Any]) -> dict[str, Any]:
