@@ -107,7 +107,8 @@ def test_a_budget_stops_the_job_until_it_is_done(model, out):
     with ScriptedServer(steady) as server:
         command = [*job(model, out, 25, server), "--max-requests", 10]
         for spent in (10, 20):
-            assert "--max-requests" in shortlist(*command, status=1).stderr
+            said = shortlist(*command, status=1).stderr
+            assert (said.count("--max-requests"), said.count("same command")) == (1, 1)
             assert (len(server.requests), out.exists()) == (spent, False)
         shortlist(*command)
     assert (len(server.requests), len(read(out))) == (25, 25)

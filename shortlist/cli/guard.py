@@ -62,8 +62,9 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             _fail(BAD_INPUT, f"Error: {as_flags(str(error))}")
         except JobStopped as error:
             message = as_flags(str(error)).replace("the same job", "the same command")
+            message = re.sub("same command goes on( from there)?", "same command resumes", message)
             opening = "" if message.startswith("Stopped") else "Stopped: "
-            resumes = "" if re.search("same command.* resumes", message) else f" {_RESUMES}"
+            resumes = "" if "same command resumes" in message else f" {_RESUMES}"
             _fail(STOPPED, opening + message + resumes)
         except KeyboardInterrupt:
             _fail(STOPPED, f"Stopped: interrupted. {_RESUMES}")
