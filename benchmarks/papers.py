@@ -1,7 +1,7 @@
 """Repeat the two papers' experiments, and print the tables of docs/papers.md.
 
-python benchmarks/papers.py table2 food/train.csv -o runs/food [--scorer hybrid]
-python benchmarks/papers.py prompting food/train.csv -o runs/food [--llm local] [--sample 30]
+python benchmarks/papers.py table2 food/train.csv -o runs/food [--scorer NAME ...]
+python benchmarks/papers.py prompting food/train.csv -o runs/food [--llm local] [--sample 20]
 python benchmarks/papers.py thesis jigsaw/*.csv -o runs/jigsaw [--figures docs/images]
 """
 
@@ -13,9 +13,10 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from shortlist.eval import compare, figures
+from shortlist.eval.rendering import figure
 
 COVERAGES = {"hazard-category": 0.95, "product-category": 0.95, "hazard": 0.8, "product": 0.5}
-CLASSICAL = ["random", "support", "bow-lr", "bow-svm", "tfidf-lr", "tfidf-svm"]
+SCORERS = ["random", "support", "bow-lr", "bow-svm", "tfidf-lr", "tfidf-svm", "hybrid"]
 TOXICITY = ["toxic", "severe_toxic", "obscene", "threat", "insult", "identity_hate"]
 TABLE_2 = [
     f"{part}{metric}" for part in ("", "high_", "low_") for metric in ("macro_f1", "accuracy")
@@ -48,7 +49,7 @@ def on_food(data: pd.DataFrame, tasks: list[str], output: Path, **choices):
 
 
 def table2(data: pd.DataFrame, options: argparse.Namespace) -> None:
-    found = on_food(data, list(COVERAGES), options.output, scorers=options.scorer or CLASSICAL)
+    found = on_food(data, list(COVERAGES), options.output, scorers=options.scorer or SCORERS)
     for task, lines in found.results.groupby("task", sort=False):
         top = lines[lines["decision"] == "scorer"].set_index("scorer")
         rows = [
@@ -72,16 +73,19 @@ def prompting(data: pd.DataFrame, options: argparse.Namespace) -> None:
     rows = []
     for found in parts:
         for _, line in found.results[found.results["decision"] != "min-max"].iterrows():
-            own = found.predictions.merge(line[["task", "strategy", "decision"]].to_frame().T)
+            setup = line[["task", "strategy", "decision"]].to_frame().T
+            own, classes = found.predictions.merge(setup), found.classes.merge(setup)
+            # A fold holds too few sampled rows for a macro-F1 of its own.
+            f1 = classes["f1"][classes["support"] + classes["predicted"] > 0].mean()
             right = binomtest(int((own["true"] == own["pred"]).sum()), len(own))
             rows.append(
                 [
                     line["task"],
                     line["strategy"] or line["scorer"],
-                    f"{line['macro_f1']:.2f}",
+                    f"{f1:.2f}",
                     "{:.2f} ({:.2f} to {:.2f})".format(right.statistic, *right.proportion_ci()),
-                    f"{line['mean_prompt_chars']:.0f}",
-                    f"{line['failure_rate']:.0%}",
+                    figure(line["mean_prompt_chars"], ".0f"),
+                    figure(line["failure_rate"], ".0%"),
                     own["failure"][own["failure"] != ""].value_counts().to_dict(),
                 ]
             )
@@ -129,7 +133,7 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--scorer", action="append")
     parser.add_argument("--llm", default="local")
-    parser.add_argument("--sample", type=int, default=30)
+    parser.add_argument("--sample", type=int, default=20)
     parser.add_argument("--max-reply-tokens", type=int, default=20)
     parser.add_argument("--figures", type=Path)
     options = parser.parse_args()

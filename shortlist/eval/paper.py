@@ -15,7 +15,7 @@ PARAMETERS = {"shots": "random", "reply": "free", "ask": "all", "max_classes": N
 def by_min_max(model: Model, number: int, rows: Rows, judged: Judged) -> Judged:
     """Predict each class whose score lies in the upper half of its row's range.
 
-    The scores are the raw ones where the scorer has them, and else its probabilities.
+    The scores are a classical or naive scorer's `margins`, and any other's probabilities.
     """
     scorer, values = model.scorer.scorer, model.tasks[number].classes.values
     trained = np.flatnonzero(model.scorer.trained[number])
