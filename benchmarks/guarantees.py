@@ -1,13 +1,10 @@
-"""The review queue, drift and multi-label figures on public data. No LLM."""
+"""The review queue and drift on public data. No LLM."""
 
 import numpy as np
 import pandas as pd
 from common import FOOD_COVERAGE, food, read, run_parts, show, split
-from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 from shortlist import ShortlistClassifier
-
-TOXIC = ["toxic", "severe_toxic", "obscene", "threat", "insult", "identity_hate"]
 
 
 def coverage(sets, truth):
@@ -87,25 +84,5 @@ def dates(_):
             )
 
 
-def multi_label(_):
-    """Jigsaw and GoEmotions: fitted on train, calibrated on valid, scored on test."""
-    for name, text, labels in (
-        ("jigsaw", "comment_text", TOXIC),
-        ("goemotions", "text", ["label"]),
-    ):
-        train, valid, test = (read(name, part) for part in ("train", "valid", "test"))
-        clf = ShortlistClassifier(multi_label=True)
-        clf.fit(train[text], train[labels], calibration=(valid[text], valid[labels]))
-        truth = test[labels] if len(labels) > 1 else test.label.str.get_dummies("|")[clf.classes_]
-        with clf.run() as run:
-            (outcome,) = run.outcomes(test[text].tolist())
-        show(
-            data=name,
-            subset_accuracy=accuracy_score(truth, outcome.predictions),
-            macro_f1=f1_score(truth, outcome.predictions, average="macro"),
-            mean_auc=roc_auc_score(truth, outcome.probabilities),
-        )
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, [automation, out_of_scope, drift, dates, multi_label])
+    run_parts(__doc__, [automation, out_of_scope, drift, dates])

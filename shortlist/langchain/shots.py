@@ -87,7 +87,7 @@ class _Query:
             ]
             wanted = [2 * label for label in labels]
             (best,) = run.model.shot_indexes[number].best(scored.similarity, [0], [wanted])
-            self.shots = [(row, label) for label in labels for row in best[2 * label]]
+            self.shots = [(row, option // 2) for row, option in best]
         else:
             reaches = [None if each is task else 0.0 for each in run.model.tasks]
             ((batch, cases),) = run.cases([text], reaches)

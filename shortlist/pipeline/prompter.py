@@ -58,6 +58,7 @@ class Prompter(ABC):
         self.template = PromptTemplate(settings.template, self.task.multi_label)
         self._model, self._index = model, model.shot_indexes[number]
         self._settings, self._llm, self._offline = settings, llm, offline
+        self._examples: dict[Shot, Example] = {}
 
     @abstractmethod
     def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, reach: float) -> np.ndarray:
@@ -125,9 +126,12 @@ class Prompter(ABC):
         return Answer(pick, evidence_from_pick(case.options.index(pick), len(case.options)), "")
 
     def example(self, shot: Shot) -> Example:
-        text = self._model.texts[shot[0]]
-        clipped = text if len(text) <= MAX_SHOT_CHARS else text[:MAX_SHOT_CHARS] + "…"
-        return Example(clipped, self.names[shot[1]])
+        example = self._examples.get(shot)
+        if example is None:
+            text = self._model.texts[shot[0]]
+            clipped = text if len(text) <= MAX_SHOT_CHARS else text[:MAX_SHOT_CHARS] + "…"
+            example = self._examples[shot] = Example(clipped, self.names[shot[1]])
+        return example
 
     def _fit(
         self, query: str, selection: Selection, choices: Sequence[str], held_to: Sequence[str]
@@ -146,7 +150,7 @@ class Prompter(ABC):
                 "query": query,
                 "task": self.task.subject,
                 "classes": choices,
-                "shots": [self.example(shot) for shot in shots],
+                "shots": list(map(self.example, shots)),
                 "without_shots": [self.names[c] for c in selection.classes if c not in shown],
             }
             return self.template.render(variables), shots

@@ -1,9 +1,9 @@
 """Jinja templates, sandboxed, with users' texts as plain values."""
 
-import json
 import os
 from functools import lru_cache
 from importlib.resources import files
+from json.encoder import encode_basestring
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +20,9 @@ class Example(NamedTuple):
     label: str
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
-
-
 def quote(text: object) -> str:
     """One quoted line, which can neither end its example nor spell a chat control token."""
-    return _to_json(str(text)).replace("<|", "<\\u007c")
+    return encode_basestring(str(text)).replace("<|", "<\\u007c")
 
 
 def one_line(label: object) -> str:
@@ -79,4 +76,5 @@ def _compile(source: str, name: str) -> Template:
         raise ShortlistError(
             f"The template {name} never shows the text. Add {{{{ query | quote }}}}."
         )
+    template.globals = dict(template.globals)  # every render copies it, and a ChainMap is slow
     return template

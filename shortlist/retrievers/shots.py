@@ -1,7 +1,7 @@
 """The best training examples of given classes."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -32,26 +32,33 @@ class ShotIndex:
 
     def best(
         self, merit: np.ndarray, rows: Sequence[int], wanted: Sequence[Sequence[int]]
-    ) -> list[dict[int, list[int]]]:
-        """For each of `rows`, each wanted class's training rows, best first."""
-        askers: dict[int, list[int]] = defaultdict(list)
-        for position, classes in enumerate(wanted):
-            for class_ in classes:
-                askers[class_].append(position)
-        found: list[dict[int, list[int]]] = [{class_: [] for class_ in row} for row in wanted]
-        query_rows = np.asarray(rows, dtype=np.intp)
-        for class_, positions in askers.items():
-            members = self._members_of(class_)
-            starts = query_rows[positions, None] * merit.shape[1]
-            block, each = merit.take(starts + members), np.arange(len(positions))
-            for _ in range(min(SHOTS_PER_CLASS, len(members))):
-                best = block.argmax(axis=1)
-                shots = np.where(block[each, best] > -np.inf, self._pool[members[best]], -1)
-                block[each, best] = -np.inf
-                for position, shot in zip(positions, shots.tolist(), strict=True):
-                    if shot >= 0:
-                        found[position][class_].append(shot)
-        return found
+    ) -> list[list[Shot]]:
+        """For each of `rows`, the shots of its wanted classes: class by class, best first."""
+        counts = np.array([len(classes) for classes in wanted], dtype=np.intp)
+        classes = np.fromiter(chain.from_iterable(wanted), np.intp)
+        starts = np.repeat(np.asarray(rows, dtype=np.intp), counts) * merit.shape[1]
+        distinct, numbers = np.unique(classes, return_inverse=True)
+        members = [self._members_of(class_) for class_ in distinct.tolist()]
+        # Classes of like size are searched together, padded to a power of two.
+        widths = np.array([len(own) and 1 << (len(own) - 1).bit_length() for own in members])
+        found = np.full((len(classes), SHOTS_PER_CLASS), -1)
+        for width in set(widths.tolist()) - {0}:
+            alike = np.flatnonzero(widths == width)
+            table = np.full((len(alike), max(len(members[number]) for number in alike)), -1)
+            for line, number in zip(table, alike, strict=True):
+                line[: len(members[number])] = members[number]
+            pairs = np.flatnonzero(widths[numbers] == width)
+            columns = table[np.searchsorted(alike, numbers[pairs])]
+            block, each = merit.take(starts[pairs, None] + columns), np.arange(len(pairs))
+            block[columns < 0] = -np.inf
+            for place in range(SHOTS_PER_CLASS):
+                best = each, block.argmax(axis=1)
+                found[pairs, place] = np.where(block[best] > -np.inf, self._pool[columns[best]], -1)
+                block[best] = -np.inf
+        pairs = np.nonzero(found >= 0)[0]
+        shots = list(zip(found[found >= 0].tolist(), classes[pairs].tolist(), strict=True))
+        ends = np.searchsorted(pairs, np.cumsum(counts)).tolist()
+        return [shots[start:end] for start, end in pairwise([0, *ends])]
 
     def nearest(self, merit: np.ndarray, count: int) -> list[Shot]:
         """One query's best examples, whatever their class."""

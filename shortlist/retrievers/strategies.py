@@ -3,6 +3,8 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby, pairwise
+from operator import itemgetter
 
 import numpy as np
 
@@ -44,7 +46,7 @@ def ranked_members(probabilities: np.ndarray, sets: np.ndarray) -> list[list[int
     rows, columns = np.nonzero(sets)
     ranked = columns[np.lexsort((-probabilities[rows, columns], rows))].tolist()
     ends = np.cumsum(np.bincount(rows, minlength=len(sets))).tolist()
-    return [ranked[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return [ranked[start:end] for start, end in pairwise([0, *ends])]
 
 
 def select(
@@ -76,12 +78,8 @@ def select(
 def ranked_selections(
     index: ShotIndex, queries: Queries, rows: Sequence[int], shortlists: list[list[int]]
 ) -> list[Selection]:
-    return [
-        Selection(classes, [(shot, class_) for class_ in classes for shot in found[class_]], True)
-        for classes, found in zip(
-            shortlists, index.best(queries.merit, rows, shortlists), strict=True
-        )
-    ]
+    found = index.best(queries.merit, rows, shortlists)
+    return [Selection(*pair, True) for pair in zip(shortlists, found, strict=True)]
 
 
 def _likeliest(probabilities: np.ndarray, count: int) -> list[int]:
@@ -97,13 +95,13 @@ def _shuffled(
     selections = []
     found = index.best(queries.merit, rows, [classes] * len(rows))
     for row, examples, count in zip(rows, found, counts, strict=True):
-        generator = queries.generator(row)
-        shots = [
-            (examples[class_][round_], class_)
-            for round_ in range(SHOTS_PER_CLASS)
-            for class_ in generator.permutation(len(classes)).tolist()
-            if round_ < len(examples[class_])
+        places = queries.generator(row).random((len(classes), SHOTS_PER_CLASS)).tolist()
+        rounds = [
+            (round_, places[class_][round_], shot)
+            for class_, own in groupby(examples, key=itemgetter(1))
+            for round_, shot in enumerate(own)
         ]
+        shots = [shot for _, _, shot in sorted(rounds)]
         selections.append(_unranked(queries, row, shots[:count]))
     return selections
 
