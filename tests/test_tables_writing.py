@@ -218,3 +218,14 @@ def test_the_next_writer_clears_what_a_killed_one_left(tmp_path):
     with atomic_path(path) as temporary:
         temporary.write_text("whole")
     assert os.listdir(tmp_path) == ["out"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_only_an_input_from_a_spreadsheet_gives_an_output_with_a_byte_order_mark(
+    tmp_path, encoding
+):
+    (tmp_path / "in.csv").write_text("title,lot\ncrème brûlée,7\n", encoding)
+    table = open_table(tmp_path / "in.csv")
+    with write_table(tmp_path / "out.csv", like=table) as out:
+        out.write(table.read())
+    assert (tmp_path / "out.csv").read_bytes().startswith(b"title") == (encoding == "utf-8")

@@ -87,7 +87,10 @@ def _read(path: Path, name: str, suffix: str, wanted: Sequence[str], sheet: str 
         return read_parquet(path, name)
     file = TextFile(path, name)
     if suffix in DELIMITERS:
-        return read_delimited(file, wanted, DELIMITERS[suffix])
-    if suffix in (*JSON_LINES, ".json") or starts_with_record(file):
-        return read_jsonl(file)
-    return read_lines_or_delimited(file, wanted)
+        table = read_delimited(file, wanted, DELIMITERS[suffix])
+    elif suffix in (*JSON_LINES, ".json") or starts_with_record(file):
+        table = read_jsonl(file)
+    else:
+        table = read_lines_or_delimited(file, wanted)
+    table.unmarked_utf8 = file.unmarked_utf8
+    return table

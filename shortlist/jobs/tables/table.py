@@ -29,6 +29,7 @@ class Table:
     rows: Callable[[], Iterator[Row]]
     path: Path | None = None  # None for standard input.
     arrow_schema: Any = None  # Only Parquet has one.
+    unmarked_utf8: bool = False  # Text in UTF-8 with no byte-order mark.
 
     def column(self, name: str) -> str:
         """Give the table's own spelling of a column name."""

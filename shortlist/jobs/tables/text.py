@@ -1,6 +1,7 @@
 """Text files as lines."""
 
 import math
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,6 +34,8 @@ class TextFile:
         if not fitting:
             raise self._undecodable()
         self.encoding = "utf_8_sig" if fitting[0] == "utf_8" else fitting[0]
+        with open(path, "rb") as file:
+            self.unmarked_utf8 = fitting[0] == "utf_8" and file.read(3) != BOM_UTF8
         if "\0" in next(self.lines(), "")[:2]:
             raise self._undecodable()
 

@@ -73,8 +73,10 @@ def write_table(
             elif suffix in JSON_LINES:
                 sink = _jsonl_sink(temporary, columns)
             else:
-                # Excel takes a file for UTF-8 only if it has a byte-order mark.
-                encoding = "utf-8" if name == "-" else "utf-8-sig"
+                # Excel takes a file for UTF-8 only if it has a byte-order mark. A program that
+                # made an input with none may trip over one.
+                for_program = name == "-" or (like and (like.unmarked_utf8 or like.arrow_schema))
+                encoding = "utf-8" if for_program else "utf-8-sig"
                 sink = _delimited_sink(temporary, columns, DELIMITERS[suffix], encoding)
             return stack.enter_context(sink)
 
