@@ -103,6 +103,7 @@ def headline(options):
     """The defaults against the paper's set-up, on the same LLM and rows, caches cold."""
     papers = {
         "shots": "random",
+        "shot_order": "first",
         "decision": "llm",
         "ask": "all",
         "reply": "free",
@@ -134,8 +135,8 @@ def headline(options):
 def forms(options):
     """Shot order and prompt form, on training rows that the scorer doubts, five classes each."""
     clf, _ = held_out_product_categories(max_classes=5, llm=options.llm)
-    for form in ("chat", "completion"):
-        for order in ("first", "last"):
+    for form in options.forms.split(","):
+        for order in options.orders.split(","):
             clf.set_params(shot_order=order, llm_options={"form": form})
             with clf.set_params(cache_dir=options.cache_dir or None).run() as run:
                 (prompter,) = run.prompters
@@ -201,5 +202,11 @@ def strategies(options):
 
 if __name__ == "__main__":
     run_parts(
-        __doc__, [scripted, real, headline, forms, strategies], llm="local", rows=100, cache_dir=""
+        __doc__,
+        [scripted, real, headline, forms, strategies],
+        llm="local",
+        rows=100,
+        cache_dir="",
+        forms="chat,completion",
+        orders="first,last",
     )

@@ -82,7 +82,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         ask: str = "doubtful",
         reply: str = "constrained",
         shots: str = "similar",
-        shot_order: str = "first",
+        shot_order: str = "last",
         top_k: int = 5,
         max_classes: int | None = 20,
         max_prompt_tokens: int | None = None,

@@ -20,7 +20,7 @@ CHOICES = {
 class Settings:
     strategy: str = "conf"
     shots: str = "similar"
-    shot_order: str = "first"
+    shot_order: str = "last"
     top_k: int = 5
     max_classes: int | None = 20
     max_prompt_tokens: int | None = None

@@ -60,7 +60,7 @@ def test_a_useless_llm_is_not_asked_after_the_weighing(opened):
 
 
 def test_echoing_the_scorer_earns_nothing(opened):
-    frame = opened(llm=Scripted(lambda prompt: classes_of(prompt)[0])).classify(NEW)
+    frame = opened(llm=Scripted(lambda prompt: classes_of(prompt)[-1])).classify(NEW)
     task = frame.attrs["summary"]["tasks"]["label"]
     assert task["skipped"] == {"no_weight": len(NEW)} and "no weight" in task["weighing"]["text"]
 

@@ -19,7 +19,7 @@ def opened(tmp_path_factory):
 
 
 def test_conf_shows_two_training_shots_for_each_class_of_the_set_in_order(opened):
-    clf, truth = opened(), dict(zip(TEXTS, LABELS, strict=True))
+    clf, truth = opened(shot_order="first"), dict(zip(TEXTS, LABELS, strict=True))
     for text, prompt, members in zip(NEW, clf.prompts(NEW), clf.predict_set(NEW), strict=True):
         assert query_of(prompt) == text
         assert "topics" in prompt and "likeliest class first" in prompt
@@ -28,11 +28,11 @@ def test_conf_shows_two_training_shots_for_each_class_of_the_set_in_order(opened
         assert not {shot for shot, _ in shots_of(prompt)} & set(clf.model_.calibration_rows.texts)
 
 
-def test_the_most_similar_example_is_the_first_shot(opened):
+def test_the_most_similar_example_stands_next_to_the_query(opened):
     clf = opened()
     known = clf.model_.texts[:20]
-    assert [shots_of(prompt)[0][0] for prompt in clf.prompts(known)] == known
-    random_shots = [shots_of(prompt)[0][0] for prompt in opened(shots="random").prompts(known)]
+    assert [shots_of(prompt)[-1][0] for prompt in clf.prompts(known)] == known
+    random_shots = [shots_of(prompt)[-1][0] for prompt in opened(shots="random").prompts(known)]
     assert len(set(random_shots) & set(known)) < 10
 
 
@@ -78,8 +78,8 @@ def test_a_token_limit_drops_the_least_likely_shots_and_never_the_query(opened):
     frame = clf.classify([NEW[0], "long " * 500])
     (prompt,) = llm.prompts
     kept = shots_of(prompt)
-    assert 0 < len(kept) < 10 and kept == shots_of(whole)[: len(kept)]
-    assert query_of(prompt) == NEW[0] and classes_of(whole)[-1] in prompt
+    assert 0 < len(kept) < 10 and kept == shots_of(whole)[-len(kept) :]
+    assert query_of(prompt) == NEW[0] and classes_of(whole)[0] in prompt
     assert frame.failure.tolist() == ["", "too_long"]
     assert clf.set_params(strategy="all").classify(NEW[:1]).failure.tolist() == ["too_long"]
 
@@ -94,7 +94,7 @@ def test_texts_stay_literal():
 
 def test_a_users_template(opened, tmp_path):
     path = tmp_path / "t.jinja"
-    path.write_text("{{ classes | join('/') }}|{{ shots[0].label }}|{{ query }}")
+    path.write_text("{{ classes | join('/') }}|{{ shots[-1].label }}|{{ query }}")
     members = opened().predict_set(NEW[:1])[0]
     expected = f"{'/'.join(members)}|{members[0]}|{NEW[0]}"
     assert opened(template=path).prompts(NEW[:1]) == [expected]

@@ -58,7 +58,7 @@ _PANELS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Prompt": {
         "strategy": (str, "NAME", f"Classes to show: {', '.join(CHOICES['strategy'])}."),
         "shots": (str, "", "Which examples of a class to show. Default: similar."),
-        "shot_order": (str, "", "Where the likeliest class stands. Default: first."),
+        "shot_order": (str, "", "Where the likeliest class stands. Default: last."),
         "top_k": (int, "N", "The k of the top-k and nearest strategies. Default: 5."),
         "max_classes": (int, "N", "The most classes in a conf prompt. Default: 20."),
         "max_prompt_tokens": (int, "N", "Shorten prompts to this many tokens."),

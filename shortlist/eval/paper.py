@@ -9,7 +9,13 @@ PRESETS = ("paper",)
 SCORERS = ("bow-svm",)
 STRATEGIES = ("all", "limit", "conf")
 DECISIONS = ("llm",)
-PARAMETERS = {"shots": "random", "reply": "free", "ask": "all", "max_classes": None}
+PARAMETERS = {
+    "shots": "random",
+    "shot_order": "first",
+    "reply": "free",
+    "ask": "all",
+    "max_classes": None,
+}
 
 
 def by_min_max(model: Model, number: int, rows: Rows, judged: Judged) -> Judged:
