@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 
@@ -93,7 +94,9 @@ def test_any_mix_of_template_syntax_stays_literal(clf, form):
 @pytest.mark.parametrize("strategy", ["conf", "top-k", "nearest"])
 def test_the_examples_are_the_shots_of_the_classifiers_own_prompt(strategy):
     clf = fitted(strategy=strategy)
-    for text, prompt in zip(TEXTS, clf.prompts(TEXTS), strict=True):
+    for text, prompt in zip(
+        TEXTS, copy.copy(clf).set_params(shot_order="first").prompts(TEXTS), strict=True
+    ):
         examples = ShortlistExampleSelector(clf).select_examples({"input": text})
         shown = sorted((t for t in TRAIN["title"] if json.dumps(t) in prompt), key=prompt.index)
         assert [example["text"] for example in examples] == shown

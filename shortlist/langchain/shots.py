@@ -49,7 +49,7 @@ def find_shots(
     number = task_number(classifier, task)
     if not text:
         return []
-    with classifier.run(use_llm=False, offline=True) as run:
+    with classifier.run(use_llm=False, offline=True, shot_order="first") as run:
         query = _Query(run, number, text)
         found: dict[int, LabelledText] = {}
         for row, class_ in query.shots:
