@@ -143,7 +143,7 @@ def forms(options):
                 tuning = prompter.task.tuning
                 cases = [
                     c
-                    for c in run.trial(prompter).cases()
+                    for c in run.questions.trial(prompter).cases()
                     if tuning.probabilities[c.row].max() < 0.8
                 ]
                 cases = cases[: options.rows]

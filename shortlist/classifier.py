@@ -188,11 +188,10 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     def weigh(self, *, progress: Progress = no_progress) -> Self:
         """Learn the LLM's weight now, and keep it for `save`. See `weighings_`."""
         with self.run(progress=progress, decision="fused", max_error=None) as run:
-            if run.llm is None:
+            if run.weights is None:
                 raise ShortlistError("There is no LLM to weigh. Name one with llm (--llm).")
             for prompter in run.prompters:
-                weighing = run.plan.weighings[prompter.task.name]
-                self._memory.stored[run.weighing_key(prompter)] = weighing
+                run.weights.store(prompter, run.plan.weighings[prompter.task.name])
             summary = run.summary()
         self.weighings_ = {name: task["weighing"] for name, task in summary["tasks"].items()}
         return self
@@ -251,7 +250,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         texts, model = self._texts(X), self._model
         found: list[list[Any]] = [[] for _ in model.tasks]
         with self.run(offline=True) as run:
-            for batch, by_task in run.cases(texts, [None] * len(model.tasks)):
+            for batch, by_task in run.questions.cases(texts, [None] * len(model.tasks)):
                 for task, cases, prompts in zip(model.tasks, by_task, found, strict=True):
                     rows: list[list[str]] = [[] for _ in batch.blank]
                     for case in cases:

@@ -6,6 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
+from shortlist.cli.model_options import (
+    SETS,
+    Delta,
+    Descriptions,
+    Guarantee,
+    LabelColumns,
+    MultiLabel,
+    NoneLabel,
+    Several,
+    Subjects,
+    TextColumns,
+    option,
+)
 from shortlist.cli.options import JsonOption, with_llm_options
 from shortlist.cli.per_task import by_task, coverage_levels
 from shortlist.cli.printing import counted, dollars, out, percent, print_json, print_table, say
@@ -16,87 +29,65 @@ if TYPE_CHECKING:
 
     from shortlist.eval import Comparison
 
-_CROSSED, _PROTOCOL, _MODEL = "Compared (each can be repeated)", "Protocol", "Every model"
-Several = list[str] | None
-
-
-def _option(metavar: str, help: str, panel: str | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
+_CROSSED, _PROTOCOL = "Compared (each can be repeated)", "Protocol"
 
 
 @with_llm_options
 def compare(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table of labelled texts.")],
-    label: Annotated[list[str], _option("COL", "A label column; repeat it for several tasks.")],
+    label: LabelColumns,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")
     ],
     parameters: dict[str, Any],
-    text: Annotated[Several, _option("COL", "The text column; repeat it to join several.")] = None,
+    text: TextColumns = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Fit, count the calls and tokens, and send nothing.")
     ] = False,
     as_json: JsonOption = False,
     scorer: Annotated[
-        Several, _option("NAME", "As for `fit`. Default: hybrid, lexical and bow-svm.", _CROSSED)
+        Several, option("NAME", "As for `fit`. Default: hybrid, lexical and bow-svm.", _CROSSED)
     ] = None,
     llm: Annotated[
-        Several, _option("SPEC", "As for `classify`. No LLM is always compared too.", _CROSSED)
+        Several, option("SPEC", "As for `classify`. No LLM is always compared too.", _CROSSED)
     ] = None,
     strategy: Annotated[
-        Several, _option("NAME", "conf (default), all, limit, top-k or nearest.", _CROSSED)
+        Several, option("NAME", "conf (default), all, limit, top-k or nearest.", _CROSSED)
     ] = None,
     template: Annotated[
-        Several, _option("FILE", "A Jinja template, beside the built-in one.", _CROSSED)
+        Several, option("FILE", "A Jinja template, beside the built-in one.", _CROSSED)
     ] = None,
-    decision: Annotated[Several, _option("fused|llm", "Default: fused.", _CROSSED)] = None,
+    decision: Annotated[Several, option("fused|llm", "Default: fused.", _CROSSED)] = None,
     coverage: Annotated[
-        Several, _option("LEVEL", "auto (default), none, 0.9 or COL=0.8.", _CROSSED)
+        Several, option("LEVEL", "auto (default), none, 0.9 or COL=0.8.", _CROSSED)
     ] = None,
-    folds: Annotated[int, _option("N", "Folds of the cross-validation.", _PROTOCOL)] = 5,
+    folds: Annotated[int, option("N", "Folds of the cross-validation.", _PROTOCOL)] = 5,
     sample: Annotated[
-        int | None, _option("N", "Test on this many rows in all; training uses all.", _PROTOCOL)
+        int | None, option("N", "Test on this many rows in all; training uses all.", _PROTOCOL)
     ] = None,
     split: Annotated[
-        Several, _option("folds|date|thesis", "How to split the rows (repeatable).", _PROTOCOL)
+        Several, option("folds|date|thesis", "How to split the rows (repeatable).", _PROTOCOL)
     ] = None,
     date: Annotated[
-        str | None, _option("COL", "Train on the oldest rows, test on the newest.", _PROTOCOL)
+        str | None, option("COL", "Train on the oldest rows, test on the newest.", _PROTOCOL)
     ] = None,
     stratify: Annotated[
-        str | None, _option("COL", "Default: the label with the fewest classes.", _PROTOCOL)
+        str | None, option("COL", "Default: the label with the fewest classes.", _PROTOCOL)
     ] = None,
     metric: Annotated[
-        str, _option("macro_f1|accuracy", "What the recommendation goes by.", _PROTOCOL)
+        str, option("macro_f1|accuracy", "What the recommendation goes by.", _PROTOCOL)
     ] = "macro_f1",
     preset: Annotated[
-        str | None, _option("paper", "The conformal prompting paper's choices.", _PROTOCOL)
+        str | None, option("paper", "The conformal prompting paper's choices.", _PROTOCOL)
     ] = None,
-    seed: Annotated[int, _option("N", "Fixes every random choice.", _PROTOCOL)] = 0,
-    task: Annotated[
-        Several, _option("TEXT", "What prompts call the task, or COL=TEXT.", _MODEL)
-    ] = None,
-    descriptions: Annotated[
-        str | None, _option("FILE", "A table of label and description.", _MODEL)
-    ] = None,
-    conformal: Annotated[str, _option("METHOD", "lac, aps, raps or mondrian.", _MODEL)] = "lac",
-    delta: Annotated[
-        float | None, _option("SHARE", "Hold the coverage with confidence 1 - delta.", _MODEL)
-    ] = None,
-    multi_label: Annotated[
-        bool,
-        typer.Option(
-            "--multi-label",
-            help="The label columns hold 0/1, or one holds names joined by |.",
-            rich_help_panel=_MODEL,
-        ),
-    ] = False,
-    guarantee: Annotated[
-        str, _option("label|joint", "Cover each label, or all of a row's at once.", _MODEL)
-    ] = "label",
-    none_label: Annotated[
-        str | None, _option("NAME", "The label for 'none of these'.", _MODEL)
-    ] = None,
+    seed: Annotated[int, option("N", "Fixes every random choice.", _PROTOCOL)] = 0,
+    task: Subjects = None,
+    descriptions: Descriptions = None,
+    conformal: Annotated[str, option("METHOD", "lac, aps, raps or mondrian.", SETS)] = "lac",
+    delta: Delta = None,
+    multi_label: MultiLabel = False,
+    guarantee: Guarantee = "label",
+    none_label: NoneLabel = None,
 ) -> None:
     """Find which scorer, strategy and LLM to use on your data, and what it will cost."""
     from shortlist.eval import comparing

@@ -8,6 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shortlist.cli.guard import warn
+from shortlist.cli.model_options import (
+    SETS,
+    Delta,
+    Descriptions,
+    Guarantee,
+    LabelColumns,
+    MultiLabel,
+    NoneLabel,
+    Subjects,
+    TextColumns,
+    option,
+)
 from shortlist.cli.options import (
     JsonOption,
     LabelOption,
@@ -25,72 +37,44 @@ from shortlist.errors import ShortlistError
 if TYPE_CHECKING:
     import pandas as pd
 
-_SETS, _MULTI = "Sets", "Multi-label"
-
-
-def _option(metavar: str, help: str, panel: str | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
-
 
 _COVERAGE = "How often the set holds the true label: auto, none, 0.9, or COL=0.8 (repeatable)."
 
 
 def fit(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="A table of labelled texts.")],
-    label: Annotated[list[str], _option("COL", "A label column; repeat it for several tasks.")],
+    label: LabelColumns,
     output: ModelOutput,
-    text: Annotated[
-        list[str] | None, _option("COL", "The text column; repeat it to join several.")
-    ] = None,
+    text: TextColumns = None,
     scorer: Annotated[
         str,
-        _option(
+        option(
             "NAME",
             "hybrid, lexical (no downloads), bow-svm, bow-lr, tfidf-svm, tfidf-lr, random, "
             "support or encoder:HF_ID.",
         ),
     ] = "hybrid",
-    task: Annotated[
-        list[str] | None,
-        _option("TEXT", 'What prompts call the task: "food hazards", or COL=TEXT (repeatable).'),
-    ] = None,
-    descriptions: Annotated[
-        str | None, _option("FILE", "A table of label and description, or a JSON object.")
-    ] = None,
+    task: Subjects = None,
+    descriptions: Descriptions = None,
     corrections: Annotated[
-        list[str] | None, _option("FILE", "An output with filled `L_checked` cells (repeatable).")
+        list[str] | None, option("FILE", "An output with filled `L_checked` cells (repeatable).")
     ] = None,
-    seed: Annotated[int, _option("N", "Fixes the split and every other random choice.")] = 0,
+    seed: Annotated[int, option("N", "Fixes the split and every other random choice.")] = 0,
     as_json: JsonOption = False,
     coverage: Annotated[
-        list[str] | None, _option("LEVEL", f"{_COVERAGE} Default: auto.", _SETS)
+        list[str] | None, option("LEVEL", f"{_COVERAGE} Default: auto.", SETS)
     ] = None,
-    conformal: Annotated[
-        str, _option("METHOD", "lac, aps, raps, mondrian or cross.", _SETS)
-    ] = "lac",
-    delta: Annotated[
-        float | None, _option("SHARE", "Hold the coverage with confidence 1 - delta.", _SETS)
-    ] = None,
+    conformal: Annotated[str, option("METHOD", "lac, aps, raps, mondrian or cross.", SETS)] = "lac",
+    delta: Delta = None,
     calibration: Annotated[
-        str | None, _option("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", _SETS)
+        str | None, option("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", SETS)
     ] = None,
     date: Annotated[
-        str | None, _option("COL", "Calibrate on the newest rows, and back-test.", _SETS)
+        str | None, option("COL", "Calibrate on the newest rows, and back-test.", SETS)
     ] = None,
-    multi_label: Annotated[
-        bool,
-        typer.Option(
-            "--multi-label",
-            help="The label columns hold 0/1, or one holds names joined by |.",
-            rich_help_panel=_MULTI,
-        ),
-    ] = False,
-    guarantee: Annotated[
-        str, _option("label|joint", "Cover each label, or all of a row's at once.", _MULTI)
-    ] = "label",
-    none_label: Annotated[
-        str | None, _option("NAME", "The label for 'none of these'.", _MULTI)
-    ] = None,
+    multi_label: MultiLabel = False,
+    guarantee: Guarantee = "label",
+    none_label: NoneLabel = None,
 ) -> None:
     """Train a model on labelled texts, and calibrate its sets. No LLM is called."""
     from shortlist.classifier import ShortlistClassifier
@@ -144,13 +128,13 @@ def calibrate(
     text: TextOption = None,
     label: LabelOption = None,
     coverage: Annotated[
-        list[str] | None, _option("LEVEL", f"{_COVERAGE} Default: the model's.")
+        list[str] | None, option("LEVEL", f"{_COVERAGE} Default: the model's.")
     ] = None,
     window: Annotated[
-        int | None, _option("N", "Add the rows to the model's own, and keep the latest N.")
+        int | None, option("N", "Add the rows to the model's own, and keep the latest N.")
     ] = None,
     date: Annotated[
-        str | None, _option("COL", "Order the rows by this column. Default: last is newest.")
+        str | None, option("COL", "Order the rows by this column. Default: last is newest.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -90,7 +90,7 @@ class _Query:
             self.shots = [(row, option // 2) for row, option in best]
         else:
             reaches = [None if each is task else 0.0 for each in run.model.tasks]
-            ((batch, cases),) = run.cases([text], reaches)
+            ((batch, cases),) = run.questions.cases([text], reaches)
             probabilities, sets = batch.probabilities[number], batch.sets[number]
             self.shots = cases[number][0].shots
         self._probabilities, self._set = probabilities[0], sets[0]

@@ -54,10 +54,10 @@ def train(
     dates: np.ndarray | None,
 ) -> Model:
     usable = rows.usable()
-    if sum([calibration is not None, dates is not None, recipe.promise.method == "cross"]) > 1:
+    if recipe.promise.method == "cross" and (calibration is not None or dates is not None):
         raise ShortlistError(
-            "A calibration set, dates and the cross method each choose the calibration rows. "
-            "Give only one of them."
+            "The cross method calibrates on all rows, so it takes no calibration set and no dates. "
+            "Leave those out, or choose another method."
         )
     own_calibration = calibration is not None
     if calibration is None:

@@ -43,12 +43,12 @@ def estimate(run: Run, chunks: Iterable[Sequence[str]]) -> dict[str, Any]:
     reaches, certain = [], []
     for prompter in run.prompters:
         fused = run.llm is not None and settings.decision == "fused"
-        weighing = run.known_weighing(prompter) if fused else None
+        weighing = run.weights.known(prompter) if run.weights and fused else None
         if fused and weighing is None:
-            trial = list(islice(run.trial(prompter).cases(), MOST_CALLS))
+            trial = list(islice(run.questions.trial(prompter).cases(), MOST_CALLS))
             least.add(trial[: LOOKS[0][0]], prompter.names)
             most.add(trial, prompter.names)
-        reaches.append(run.reach(weighing.fusion if weighing else None))
+        reaches.append(run.questions.reach(weighing.fusion if weighing else None))
         certain.append(not fused or weighing is not None or settings.ask == "all")
     weighing_calls = [least.calls, most.calls]
 
@@ -56,7 +56,7 @@ def estimate(run: Run, chunks: Iterable[Sequence[str]]) -> dict[str, Any]:
     rows, sample = -len(calibration), None
     for texts in chain([calibration], chunks):
         rows += len(texts)
-        for _, by_task in run.cases(texts, reaches):
+        for _, by_task in run.questions.cases(texts, reaches):
             for prompter, cases, is_certain in zip(run.prompters, by_task, certain, strict=True):
                 most.add(cases, prompter.names)
                 least.add(cases if is_certain else [], prompter.names)

@@ -12,7 +12,7 @@ _CLASSES_SHOWN = 5
 
 def explain(run: Run, text: str) -> dict[str, dict[str, Any]]:
     """For each task. `run` must ask on every row, and have its plan."""
-    _, cases = next(run.cases([text], [None] * len(run.prompters)))
+    _, cases = next(run.questions.cases([text], [None] * len(run.prompters)))
     explained = {}
     for outcome, of_task in zip(run.outcomes([text]), cases, strict=True):
         task, scored = outcome.task, outcome.scored[0]

@@ -1,40 +1,28 @@
 """One job: texts through the scorer, the sets, the LLM and the decision."""
 
-import hashlib
-import json
-import logging
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from shortlist.model.model import BATCH_ROWS, Model
+from shortlist.model.model import Model
 from shortlist.pipeline.certifying import Certificate, certify
-from shortlist.pipeline.class_prompter import ClassPrompter
 from shortlist.pipeline.deciding import Batch, Policy, decide
-from shortlist.pipeline.label_prompter import LabelPrompter
 from shortlist.pipeline.memory import Memory
 from shortlist.pipeline.outcome import TaskOutcome, concatenate
-from shortlist.pipeline.prompter import Answer, Case, Prompter
+from shortlist.pipeline.prompter import Case
+from shortlist.pipeline.questions import Questions
 from shortlist.pipeline.summary import summarise
 from shortlist.pipeline.tally import Tally
-from shortlist.pipeline.weighing import MOST_CALLS, Trial, Weighing
+from shortlist.pipeline.weighing import Weighing
+from shortlist.pipeline.weights import Weights
 from shortlist.prompting.backends.base import Reply
-from shortlist.prompting.fusion import Fusion
 from shortlist.prompting.usage import Usage
-from shortlist.retrievers.strategies import Queries, text_generator
 from shortlist.scorers.base import Progress, no_progress
 from shortlist.settings import Settings
 
 if TYPE_CHECKING:
     from shortlist.prompting.client import LLM
-
-logger = logging.getLogger("shortlist")
-_FIRST_BATCH_ROWS = 64  # small, so that an LLM has work while the rest is scored
-_MAY_PASS = {"timeout", "server_error", "truncated"}
 
 
 @dataclass
@@ -58,7 +46,7 @@ class _Started:
 class Run:
     """A context manager with the job's own counts and budget.
 
-    With `offline`, no server is contacted, and only `cases` and `known_weighing` may be used.
+    With `offline`, no server is contacted, and nothing may be asked.
     Without `weigh`, an LLM that has not been weighed has no weight.
     """
 
@@ -75,10 +63,9 @@ class Run:
         weigh: bool = True,
     ) -> None:
         self.model, self.settings, self.llm, self.tally = model, settings, llm, Tally()
-        self.prompters = [
-            (LabelPrompter if task.multi_label else ClassPrompter)(model, n, settings, llm, offline)
-            for n, task in enumerate(model.tasks)
-        ]
+        self.questions = Questions(model, settings, llm, offline)
+        self.prompters = self.questions.prompters
+        self.weights = Weights(self.questions, llm, memory) if llm else None
         self.session = llm.session() if llm else None
         self.usage = self.session.usage if self.session else Usage()
         self._memory, self._plan, self._progress = memory, plan, progress
@@ -121,72 +108,21 @@ class Run:
         if self._plan is None:
             with self._memory.lock:
                 plan = Plan()
-                if self.llm and self.settings.decision == "fused":
-                    plan.weighings = {p.task.name: self._weighing(p) for p in self.prompters}
+                if self.weights and self.settings.decision == "fused":
+                    plan.weighings = {
+                        p.task.name: self.weights.known(p)
+                        or self.weights.learn(p, self._submit, self._progress)
+                        for p in self.prompters
+                    }
                     plan.weighing_calls = self.usage.calls
                 if self.settings.max_error is not None:
                     plan.certificates = self._certificates(plan, self.settings.max_error)
                 self._plan = plan
         return self._plan
 
-    def weighing_key(self, prompter: Prompter) -> str:
-        """A hash of all that a weight depends on."""
-        settings = replace(
-            self.settings, template=None, decision="fused", ask="all", max_error=None
-        )
-        calibration = prompter.task.calibration
-        parts = [
-            self.model.fingerprint,
-            prompter.task.name,
-            calibration and [calibration.coverage, calibration.method],
-            self.llm and [self.llm.identity, self.llm.options.context_window],
-            asdict(settings),
-            prompter.template.source,
-        ]
-        return hashlib.sha256(json.dumps(parts, default=int).encode()).hexdigest()
-
-    def known_weighing(self, prompter: Prompter) -> Weighing | None:
-        if self.llm is None:
-            return None
-        key = self.weighing_key(prompter)
-        known = self._memory.weighings.get(key) or self._memory.stored.get(key)
-        if known is None and (recalled := self.llm.recall(key)):
-            return Weighing(**recalled)
-        return known
-
-    def trial(self, prompter: Prompter) -> Trial:
-        return Trial(self.model, prompter, self._queries)
-
-    def cases(
-        self, texts: Sequence[str], reaches: Sequence[float | None], tally: Tally | None = None
-    ) -> Iterator[tuple[Batch, list[list[Case]]]]:
-        """Each batch, and each task's questions about it. A reach of None asks on every row."""
-        start, size = 0, _FIRST_BATCH_ROWS if self.llm else BATCH_ROWS
-        while True:
-            part = texts[start : start + size]
-            batch, similarity = self._score(part)
-            yield (
-                batch,
-                [
-                    self._task_cases(number, part, batch, similarity, reach, tally or Tally())
-                    for number, reach in enumerate(reaches)
-                ],
-            )
-            start, size = start + size, min(2 * size, BATCH_ROWS)
-            if start >= len(texts):
-                return
-
-    def reach(self, fusion: Fusion | None) -> float | None:
-        """The lead that a reply can overturn; where replies are final, any."""
-        if self.llm is None:
-            return 0.0
-        if self.settings.ask == "all":
-            return None
-        return fusion.reach if fusion else math.inf
-
     def _known_plan(self) -> Plan:
         """A plan that takes no LLM call."""
-        known = {p.task.name: self.known_weighing(p) for p in self.prompters}
+        known = {p.task.name: self.weights and self.weights.known(p) for p in self.prompters}
         plan = Plan({name: weighing for name, weighing in known.items() if weighing})
         if self.llm is None and self.settings.max_error is not None:
             plan.certificates = self._certificates(plan, self.settings.max_error)
@@ -203,51 +139,6 @@ class Run:
             for task in self.model.tasks
         ]
 
-    def _score(self, texts: Sequence[str]) -> tuple[Batch, np.ndarray]:
-        blank = np.array([not text for text in texts], dtype=bool)
-        scored = self.model.score([text or "?" for text in texts] or ["?"])
-        probabilities = [array[: len(texts)] for array in scored.probabilities]
-        sets = [array[: len(texts)] & ~blank[:, None] for array in scored.sets]
-        return Batch(blank, scored.nearest[: len(texts)], probabilities, sets), scored.similarity
-
-    def _queries(
-        self, texts: Sequence[str], probabilities: np.ndarray, sets: np.ndarray, merit: np.ndarray
-    ) -> Queries:
-        seed = self.model.seed
-        if self.settings.shots == "random":
-            pool = merit.shape[1]
-            merit = np.array([text_generator(t, seed + 1).random(pool, np.float32) for t in texts])
-        return Queries(texts, probabilities, sets, np.ascontiguousarray(merit), seed)
-
-    def _task_cases(
-        self,
-        number: int,
-        texts: Sequence[str],
-        batch: Batch,
-        similarity: np.ndarray,
-        reach: float | None,
-        tally: Tally,
-    ) -> list[Case]:
-        prompter, present = self.prompters[number], ~batch.blank
-        probabilities, sets = batch.probabilities[number], batch.sets[number]
-        skipped = tally[prompter.task.name, "skipped"]
-        if reach == 0 or not present.any():
-            skipped["no_weight" if self.llm else "no_llm"] += int(present.sum())
-            return []
-        if reach is None:
-            asked = prompter.everything(probabilities, sets)
-        else:
-            asked = prompter.doubtful(probabilities, sets, reach)
-            doubtful, changeable = (
-                int((mask.reshape(len(texts), -1).any(axis=1) & present).sum())
-                for mask in (prompter.doubtful(probabilities, sets, math.inf), asked)
-            )
-            skipped.update(
-                settled=int(present.sum()) - doubtful, out_of_reach=doubtful - changeable
-            )
-        asked[batch.blank] = False
-        return prompter.cases(self._queries(texts, probabilities, sets, similarity), asked)
-
     def _start(
         self,
         texts: Sequence[str],
@@ -256,7 +147,9 @@ class Run:
         configs: Sequence[Any] | None = None,
     ) -> _Started:
         started, start = [], 0
-        for batch, cases in self.cases(texts, [self.reach(p.fusion) for p in policies], tally):
+        for batch, cases in self.questions.cases(
+            texts, [self.questions.reach(p.fusion) for p in policies], tally
+        ):
             own = configs and configs[start : start + len(batch.blank)]
             started.append((batch, [self._submit(of_task, own) for of_task in cases]))
             start += len(batch.blank)
@@ -286,31 +179,8 @@ class Run:
             started.tally.count(self.model, batch, parts[-1])
         return [concatenate(of_task) for of_task in zip(*parts, strict=True)]
 
-    def _weighing(self, prompter: Prompter) -> Weighing:
-        assert self.llm is not None
-        if known := self.known_weighing(prompter):
-            return known
-        step, done = f"Weighing {self.llm.name} on {prompter.task.name}", 0
-        logger.warning("%s: at most %d calls, on training rows, once.", step, MOST_CALLS)
-
-        def ask(cases: list[Case]) -> list[Answer]:
-            nonlocal done
-            answers = []
-            for case, future in self._submit(cases):
-                answers.append(prompter.read(case, future.result()))
-                done += 1
-                self._progress(step, done, MOST_CALLS)
-            return answers
-
-        key, weighing = self.weighing_key(prompter), self.trial(prompter).run(ask)
-        self._progress(step, done, done)
-        self._memory.weighings[key] = weighing
-        if not _MAY_PASS & set(weighing.failures):
-            self.llm.remember(key, asdict(weighing))
-        return weighing
-
     def _certificates(self, plan: Plan, max_error: float) -> dict[str, Certificate]:
-        keys = [self.weighing_key(prompter) for prompter in self.prompters]
+        keys = [self.weights and self.weights.key(prompter) for prompter in self.prompters]
         key = repr((keys, self.settings, plan.weighings))
         if key not in self._memory.certificates:
             rows = self.model.calibration_rows
