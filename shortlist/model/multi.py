@@ -13,8 +13,6 @@ from shortlist.model.task import Task, Truth, Tuning
 from shortlist.retrievers.strategies import ranked_members
 
 _CUTS = np.arange(0.5, 0.09, -0.025)
-# What a point of subset accuracy is worth in points of macro-F1.
-_EXACTNESS_WEIGHT = 4.0
 
 
 def encode_label_lists(
@@ -45,7 +43,7 @@ def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
     """The probability from which each label is predicted.
 
     At one half a rare label is hardly ever predicted, so a cut is lowered while that gains more
-    macro-F1 than it costs subset accuracy.
+    macro-F1 than it costs subset accuracy. The fewer rows are wrong, the more each further one costs.
     """
     probabilities, y = tuning.probabilities, tuning.truth.y
     rows, labels = y.shape
@@ -63,7 +61,7 @@ def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
         likely = (truth + probabilities[:, label]) / 2
         f1 = 2 * (predicted @ likely) / (predicted.sum(axis=1) + likely.sum())
         exact = np.where(predicted, likely, 1 - likely) @ (elsewhere == 0) / rows
-        exact_weight = _EXACTNESS_WEIGHT * exact[0] ** 2
+        exact_weight = exact[0] / max(1 - exact[0], 1e-3)
         best = int(np.argmax(f1 / labels + exact_weight * exact))
         cuts[label], mistakes = _CUTS[best], elsewhere + (predicted[best] != truth)
     return cuts
