@@ -43,7 +43,7 @@ def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
     """The probability from which each label is predicted.
 
     At one half a rare label is hardly ever predicted, so a cut is lowered while that gains more
-    macro-F1 than it costs subset accuracy. The fewer rows are wrong, the more each further one costs.
+    macro-F1 than it costs subset accuracy. The fewer rows are wrong, the dearer each further one.
     """
     probabilities, y = tuning.probabilities, tuning.truth.y
     rows, labels = y.shape
