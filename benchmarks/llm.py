@@ -114,9 +114,9 @@ def headline(options):
         clf, test = held_out_product_categories(llm=options.llm, **parameters)
         warm_up, test = test[-1:], test[: options.rows]
         with tempfile.TemporaryDirectory() as cold:
-            if name == "ours":  # the one-off weighing, which `real` times, may come from a cache
-                clf.set_params(cache_dir=options.cache_dir or cold).weigh()
             clf.set_params(cache_dir=cold).explain(warm_up.title.iloc[0])
+            if name == "ours":
+                show(weighing_seconds=timed(clf.weigh)[1], **clf.weighings_[TASK])
             frame, seconds = timed(clf.classify, test.title)
         summary = frame.attrs["summary"]
         speeds[name] = len(test) / seconds

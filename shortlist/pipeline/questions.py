@@ -20,7 +20,7 @@ from shortlist.settings import Settings
 if TYPE_CHECKING:
     from shortlist.prompting.client import LLM
 
-_FIRST_BATCH_ROWS = 64  # small, so that an LLM has work while the rest is scored
+_ASKING_BATCH_ROWS = 64  # small, so that an LLM always has work while the rest is scored
 
 
 class Questions:
@@ -37,7 +37,8 @@ class Questions:
         self, texts: Sequence[str], reaches: Sequence[float | None], tally: Tally | None = None
     ) -> Iterator[tuple[Batch, list[list[Case]]]]:
         """Each batch, and each task's questions about it. A reach of None asks on every row."""
-        start, size = 0, _FIRST_BATCH_ROWS if self.llm else BATCH_ROWS
+        asking = self.llm is not None and any(reach != 0 for reach in reaches)
+        start, size = 0, _ASKING_BATCH_ROWS if asking else BATCH_ROWS
         while True:
             part = texts[start : start + size]
             batch, similarity = self._score(part)
@@ -48,7 +49,7 @@ class Questions:
                     for number, reach in enumerate(reaches)
                 ],
             )
-            start, size = start + size, min(2 * size, BATCH_ROWS)
+            start += size
             if start >= len(texts):
                 return
 

@@ -20,7 +20,7 @@ from shortlist.scorers.hybrid.evidence import Encoded, Evidence
 from shortlist.scorers.hybrid.examples import Examples
 from shortlist.scorers.hybrid.multilabel import LabelModel
 from shortlist.scorers.hybrid.reranker import Reranker, Task
-from shortlist.scorers.hybrid.threads import gather
+from shortlist.scorers.hybrid.threads import gather, single_threaded_blas
 from shortlist.scorers.hybrid.views import overall
 
 Item = TypeVar("Item")
@@ -58,6 +58,10 @@ class LexicalScorer(Scorer):
         return HeldOut(rows, [own[of_rows] for own in probabilities], nearest[of_rows])
 
     def score(self, texts: Sequence[str]) -> Scores:
+        with single_threaded_blas:
+            return self._score(texts)
+
+    def _score(self, texts: Sequence[str]) -> Scores:
         evidence = self._evidence
         if not len(texts):
             scores = self.score([""])
