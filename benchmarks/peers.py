@@ -7,6 +7,8 @@ import tempfile
 import threading
 import venv
 from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from tests.scripted_server import ScriptedServer, choices_of, obeying
 
 TASK = "product-category"
 DELAY, IN_FLIGHT = 0.2, 64
+RUNS = 3  # of which the median counts: one full garbage collection can double a short run
 
 
 def parts_of_food():
@@ -38,15 +41,17 @@ def recipe(_):
     """Texts to rendered prompts, every row: `lexical` against the plain recipe."""
     train, calibration, test = parts_of_food()
     for task, coverage in FOOD_COVERAGE.items():
-        theirs = plain_recipe().run(train, calibration, test, "title", task, coverage)
-        prompts, seconds = timed(fitted("lexical", task).prompts, test.title)
+        run = partial(plain_recipe().run, train, calibration, test, "title", task, coverage)
+        theirs = sorted((run() for _ in range(RUNS)), key=itemgetter("prompt_rows_per_second"))
+        ours = [timed(fitted("lexical", task).prompts, test.title) for _ in range(RUNS)]
+        speed, middle = len(test) / np.median([seconds for _, seconds in ours]), theirs[RUNS // 2]
         show(
             task=task,
-            rows_per_second=len(test) / seconds,
-            recipe=theirs["prompt_rows_per_second"],
-            ratio=len(test) / seconds / theirs["prompt_rows_per_second"],
-            prompt_chars=np.mean([len(prompt) for prompt in prompts]),
-            recipe_prompt_chars=theirs["prompt_chars_per_row"],
+            rows_per_second=speed,
+            recipe=middle["prompt_rows_per_second"],
+            ratio=speed / middle["prompt_rows_per_second"],
+            prompt_chars=np.mean([len(prompt) for prompt in ours[0][0]]),
+            recipe_prompt_chars=middle["prompt_chars_per_row"],
         )
 
 

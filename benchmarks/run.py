@@ -7,7 +7,7 @@ from pathlib import Path
 STEPS = (
     ["peers.py"],
     ["interfaces.py", "lexical", "hybrid"],
-    ["llm.py", "headline"],
+    ["llm.py", "headline", "--rows", "150"],
     ["accuracy.py", "fit_time"],
 )
 
