@@ -169,8 +169,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         that many of the latest are kept.
         """
         model = self._model
-        names, multi_label = [task.name for task in model.tasks], model.tasks[0].multi_label
-        rows = inputs.labelled_rows(X, y, multi_label, names, model.text_columns)
+        rows = inputs.rows_for(model, X, y)
         rows = rows.take(rows.usable())
         if window is not None:
             if not isinstance(window, Integral) or window < 1:
@@ -180,7 +179,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         for task in model.tasks:
             if all(label is None for label in rows.labels[task.name]):
                 raise ShortlistError(f"No row has both a text and a label for {task.name!r}.")
-        promise = self._promise(names, multi_label)
+        promise = self._promise(list(rows.labels), model.tasks[0].multi_label)
         if promise.method == "cross":
             promise = replace(promise, method="lac")
         return self._adopt(calibrate(model, rows, promise), Memory(self._memory.stored), warn=True)
@@ -308,9 +307,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labelled rows on which every label is right."""
-        model = self._model
-        names, multi_label = [task.name for task in model.tasks], model.tasks[0].multi_label
-        rows = inputs.labelled_rows(X, y, multi_label, names, model.text_columns)
+        rows = inputs.rows_for(self._model, X, y)
         with self.run(max_error=None) as run:
             outcomes = run.outcomes(rows.texts)
         truths = [o.task.encode(rows.labels[o.task.name]) for o in outcomes]

@@ -16,7 +16,7 @@ from shortlist.eval.metrics import METRICS, measure, per_class
 from shortlist.eval.semeval import pair_scores
 from shortlist.files import atomic_path
 from shortlist.jobs.tables.cells import plain
-from shortlist.model.inputs import labelled_rows
+from shortlist.model.inputs import rows_for
 from shortlist.model.model import Model, Rows
 from shortlist.model.task import Task
 from shortlist.scorers.base import Progress, no_progress
@@ -46,13 +46,12 @@ def _evaluate(
     clf: ShortlistClassifier, X: Any, y: Any, report: Path | None, progress: Progress
 ) -> dict[str, Any]:
     model = clf.model_
-    names, multi_label = [task.name for task in model.tasks], model.tasks[0].multi_label
-    rows = labelled_rows(X, y, multi_label, names, model.text_columns)
+    rows = rows_for(model, X, y)
     usable = rows.usable()
     if not len(usable):
         raise ShortlistError("No row has both a text and a label, so there is nothing to measure.")
     answers = {
-        t.name: Answers.of(rows.labels[t.name], t.classes, multi_label, getattr(t, "none", None))
+        t.name: Answers.of(rows.labels[t.name], t.classes, t.multi_label, getattr(t, "none", None))
         for t in model.tasks
     }
     with clf.run(progress=progress) as run:

@@ -14,7 +14,7 @@ from shortlist.labels import label_columns
 from shortlist.limits import MAX_TRAINING_ROWS
 from shortlist.model.calibrating import Promise
 from shortlist.model.coverage import coverage_requests
-from shortlist.model.model import Rows
+from shortlist.model.model import Model, Rows
 from shortlist.settings import require_share
 from shortlist.texts import as_texts
 
@@ -41,6 +41,12 @@ def labelled_rows(
     if tasks and not set(tasks) & set(labels):
         raise ShortlistError(f"The labels {list(labels)} name none of the tasks {list(tasks)}.")
     return Rows(texts, {task: labels.get(task, [None] * len(texts)) for task in tasks or labels})
+
+
+def rows_for(model: Model, X: Any, y: Any) -> Rows:
+    """Labelled rows under a fitted model's own task and text column names."""
+    names = [task.name for task in model.tasks]
+    return labelled_rows(X, y, model.tasks[0].multi_label, names, model.text_columns)
 
 
 def further_rows(option: str, pair: Any, like: Rows, multi_label: bool, columns: list[str]) -> Rows:
