@@ -7,11 +7,10 @@ python benchmarks/accuracy.py fit_time scale  # on an idle machine
 import resource
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import FOOD_COVERAGE, SHARED, plain_recipe, run_parts, show, timed
+from common import FOOD_COVERAGE, plain_recipe, read, read_parts, run_parts, show, timed
 
 from shortlist import ShortlistClassifier
 from shortlist.eval.evaluating import evaluate
@@ -19,11 +18,6 @@ from shortlist.eval.evaluating import evaluate
 FOOD_TASKS = list(FOOD_COVERAGE)
 FOLDS = 5
 LABEL_FIGURES = ["accuracy", "macro_f1", "calibration_error"]
-
-
-def read(arguments, name, *parts):
-    files = [Path(arguments.data, name, f"{part}.csv") for part in parts]
-    return [pd.read_csv(file, keep_default_na=False) for file in files]
 
 
 def fit_food(arguments, train, calibration):
@@ -42,7 +36,7 @@ def recipe_figures(train, test):
 
 def food(arguments):
     """Five folds beside the recipe. Both set thresholds on the test fold, for equal coverage."""
-    rows = pd.concat(read(arguments, "food", "train", "valid"), ignore_index=True)
+    rows = pd.concat(read_parts("food", "train", "valid"), ignore_index=True)
     order = np.random.default_rng(arguments.seed).permutation(len(rows))
     shared, lines, pairs = ["macro_f1", "accuracy", "coverage", "mean_set_size"], [], []
     for fold in range(FOLDS):
@@ -68,13 +62,13 @@ def one_task(arguments, texts, labels, test_texts, test_labels, names=LABEL_FIGU
 
 def banking(arguments):
     """Banking77, on all training rows."""
-    train, test = read(arguments, "banking77", "train", "test")
+    train, test = read_parts("banking77", "train", "test")
     show(**one_task(arguments, train.text, train.label, test.text, test.label))
 
 
 def few_shot(arguments):
     """Banking77 with 10 rows a class, mean of 3 draws: with its class names, and with codes."""
-    train, test = read(arguments, "banking77", "train", "test")
+    train, test = read_parts("banking77", "train", "test")
     draws = [train.groupby("label").sample(10, random_state=arguments.seed + n) for n in range(3)]
     codes = {name: f"K{number:03}" for number, name in enumerate(train.label.unique())}
     for names, rename in ("words", str), ("codes", codes):
@@ -87,7 +81,7 @@ def few_shot(arguments):
 
 def clinc(arguments):
     """CLINC150, in scope."""
-    train, test = (f[f.label != "oos"] for f in read(arguments, "clinc150", "train", "test"))
+    train, test = (f[f.label != "oos"] for f in read_parts("clinc150", "train", "test"))
     show(**one_task(arguments, train.text, train.label, test.text, test.label))
 
 
@@ -97,14 +91,14 @@ def multi_label(arguments, *columns):
 
 def jigsaw(arguments):
     """Toxic comments, 6 labels. Accuracy is subset accuracy."""
-    train, test = read(arguments, "jigsaw", "train", "test")
+    train, test = read_parts("jigsaw", "train", "test")
     labels = train.columns[2:]
     multi_label(arguments, train.comment_text, train[labels], test.comment_text, test[labels])
 
 
 def goemotions(arguments):
     """GoEmotions, 28 labels. Accuracy is subset accuracy."""
-    train, test = read(arguments, "goemotions", "train", "test")
+    train, test = read_parts("goemotions", "train", "test")
     multi_label(
         arguments, train.text, train.label.str.split("|"), test.text, test.label.str.split("|")
     )
@@ -112,7 +106,7 @@ def goemotions(arguments):
 
 def fit_time(arguments):
     """Seconds to fit the four food tasks, beside the recipe's total."""
-    train, valid = read(arguments, "food", "train", "valid")
+    train, valid = read_parts("food", "train", "valid")
     seconds = timed(fit_food, arguments, train, valid)[1]
     recipe = sum(task["fit_seconds"] for task in recipe_figures(train, valid).values())
     show(seconds=seconds, recipe_seconds=recipe, ratio=seconds / recipe)
@@ -120,7 +114,7 @@ def fit_time(arguments):
 
 def synthetic_fit(arguments, rows, classes=1_500):
     """Titles of random words from the food data: 4 of their class's 10, and 8 by frequency."""
-    words = read(arguments, "food", "train")[0].title.str.split().explode().to_numpy(str)
+    words = read("food", "train").title.str.split().explode().to_numpy(str)
     rng = np.random.default_rng(arguments.seed)
     shares = 1 / np.arange(10, classes + 10)
     y = np.append(np.arange(classes), rng.choice(classes, rows - classes, p=shares / shares.sum()))
@@ -147,4 +141,4 @@ def scale(arguments):
 
 if __name__ == "__main__":
     parts = [food, banking, few_shot, clinc, jigsaw, goemotions, fit_time, scale]
-    run_parts(__doc__, parts, data=str(SHARED / "data"), scorer="hybrid", seed=0)
+    run_parts(__doc__, parts, scorer="hybrid", seed=0)

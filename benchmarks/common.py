@@ -26,8 +26,12 @@ def read(name, part):
     return pd.read_csv(SHARED / "data" / name / f"{part}.csv", keep_default_na=False)
 
 
+def read_parts(name, *parts):
+    return [read(name, part) for part in parts]
+
+
 def food():
-    return pd.concat([read("food", "train"), read("food", "valid")], ignore_index=True)
+    return pd.concat(read_parts("food", "train", "valid"), ignore_index=True)
 
 
 def split(frame, *sizes, seed=0):

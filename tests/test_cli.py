@@ -60,7 +60,7 @@ def test_help_imports_no_numerical_library():
 def test_a_job_with_no_llm_imports_nothing_for_one(model, tmp_path):
     titles = write_titles(tmp_path / "in.csv", 3)
     imported = imported_by(["classify", model, titles, "-o", tmp_path / "out.csv"])
-    assert not imported & {"torch", "nltk", "openai", "ray"}
+    assert not imported & {"torch", "nltk", "openai", "ray", "sklearn"}
 
 
 def test_version():

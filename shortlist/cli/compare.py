@@ -6,21 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from shortlist.cli.model_options import (
-    SETS,
-    Delta,
-    Descriptions,
-    Guarantee,
-    LabelColumns,
-    MultiLabel,
-    NoneLabel,
-    Several,
-    Subjects,
-    TextColumns,
-    option,
-)
+from shortlist.cli.model_options import ModelOptions, Several, option, with_model_options
 from shortlist.cli.options import JsonOption, with_llm_options
-from shortlist.cli.per_task import by_task, coverage_levels
+from shortlist.cli.per_task import coverage_levels
 from shortlist.cli.printing import counted, dollars, out, percent, print_json, print_table, say
 from shortlist.cli.progress import show_progress
 
@@ -33,14 +21,14 @@ _CROSSED, _PROTOCOL = "Compared (each can be repeated)", "Protocol"
 
 
 @with_llm_options
+@with_model_options
 def compare(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table of labelled texts.")],
-    label: LabelColumns,
+    options: ModelOptions,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")
     ],
     parameters: dict[str, Any],
-    text: TextColumns = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Fit, count the calls and tokens, and send nothing.")
     ] = False,
@@ -80,26 +68,16 @@ def compare(
     preset: Annotated[
         str | None, option("paper", "The conformal prompting paper's choices.", _PROTOCOL)
     ] = None,
-    seed: Annotated[int, option("N", "Fixes every random choice.", _PROTOCOL)] = 0,
-    task: Subjects = None,
-    descriptions: Descriptions = None,
-    conformal: Annotated[str, option("METHOD", "lac, aps, raps or mondrian.", SETS)] = "lac",
-    delta: Delta = None,
-    multi_label: MultiLabel = False,
-    guarantee: Guarantee = "label",
-    none_label: NoneLabel = None,
 ) -> None:
     """Find which scorer, strategy and LLM to use on your data, and what it will cost."""
     from shortlist.eval import comparing
     from shortlist.eval.comparison import REPORT, TABLES
-    from shortlist.jobs.descriptions import read_descriptions
     from shortlist.jobs.inputs import read_training, refuse_replacing
-    from shortlist.labels import MULTI_LABEL_TASK
 
     for name in (REPORT, *TABLES.values()):
-        refuse_replacing(output / name, [data, descriptions, *(template or ())])
-    tasks = [MULTI_LABEL_TASK] if multi_label else label
-    texts, labels, others = read_training(data, text, label, list(filter(None, [date, stratify])))
+        refuse_replacing(output / name, [data, options.descriptions, *(template or ())])
+    further = list(filter(None, [date, stratify]))
+    texts, labels, others = read_training(data, options.text, options.label, further)
     with show_progress() as progress:
         found = comparing.compare(
             texts,
@@ -109,7 +87,7 @@ def compare(
             strategies=strategy or (),
             templates=template or (),
             decisions=decision or (),
-            coverages=_coverages(coverage or [], tasks),
+            coverages=_coverages(coverage or [], options.tasks),
             splits=split or (),
             folds=folds,
             stratify=others.iloc[:, -1] if stratify else None,
@@ -120,14 +98,7 @@ def compare(
             output=output,
             dry_run=dry_run,
             progress=progress,
-            task=by_task("--task", task, tasks) or None,
-            descriptions=read_descriptions(descriptions, tasks) if descriptions else None,
-            conformal=conformal,
-            delta=delta,
-            multi_label=multi_label,
-            guarantee=guarantee,
-            none_label=none_label,
-            random_state=seed,
+            **options.parameters(),
             **parameters,
         )
     if dry_run:

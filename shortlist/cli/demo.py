@@ -25,18 +25,18 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole pipeline on a small bundled sample, with an LLM on this machine."""
-    from shortlist.classifier import ShortlistClassifier
     from shortlist.datasets import load_sample
+    from shortlist.labeller import Labeller
     from shortlist.pipeline.outcome import to_frame
 
     train, new = load_sample()
     titles = new["title"].tolist()
     say(f"Fitting on {len(train)} food recall titles. A first run downloads the models.")
     with show_progress() as progress:
-        classifier = ShortlistClassifier(scorer, task="food hazards", llm=llm, **parameters)
-        classifier.fit(train["title"], train[_TASK], progress=progress)
+        labeller = Labeller(scorer, task="food hazards", llm=llm, **parameters)
+        labeller.fit(train["title"], train[_TASK], progress=progress)
         rows = []
-        with classifier.run(ask="all", weigh=False) as run:
+        with labeller.run(ask="all", weigh=False) as run:
             progress("Classifying", 0, len(titles))
             for title, outcomes in zip(titles, run.stream([t] for t in titles), strict=True):
                 frame = to_frame(run.model, outcomes, ["scorer_pred", "set", "reply"], False)

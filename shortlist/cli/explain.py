@@ -23,19 +23,19 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show every stage for one text: probabilities, set, prompt, reply and decision."""
-    from shortlist.classifier import load
+    from shortlist.labeller import Labeller
     from shortlist.texts import as_text
 
-    classifier, text = load(model, **parameters), as_text(text)
-    explained = classifier.explain(text)
+    labeller, text = Labeller.load(model, **parameters), as_text(text)
+    explained = labeller.explain(text)
     if evidence:
-        _add_evidence(classifier.model_, text, explained)
+        _add_evidence(labeller.model_, text, explained)
     if as_json:
         print_json({"text": text, "tasks": explained})
         return
     for name, task in explained.items():
-        _print_task(name, text, task, classifier.model_.report["tasks"][name])
-        _print_decision(task, fused=classifier.decision == "fused")
+        _print_task(name, text, task, labeller.model_.report["tasks"][name])
+        _print_decision(task, fused=labeller.decision == "fused")
 
 
 def _add_evidence(model: "Model", text: str, explained: dict[str, dict[str, Any]]) -> None:

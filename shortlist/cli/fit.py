@@ -8,18 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shortlist.cli.guard import warn
-from shortlist.cli.model_options import (
-    SETS,
-    Delta,
-    Descriptions,
-    Guarantee,
-    LabelColumns,
-    MultiLabel,
-    NoneLabel,
-    Subjects,
-    TextColumns,
-    option,
-)
+from shortlist.cli.model_options import SETS, ModelOptions, option, with_model_options
 from shortlist.cli.options import (
     JsonOption,
     LabelOption,
@@ -28,7 +17,7 @@ from shortlist.cli.options import (
     TextOption,
     with_llm_options,
 )
-from shortlist.cli.per_task import by_task, coverage_levels
+from shortlist.cli.per_task import coverage_levels
 from shortlist.cli.printing import counted, print_json, say
 from shortlist.cli.progress import show_progress
 from shortlist.cli.summaries import print_fit_summary, print_promises
@@ -41,11 +30,11 @@ if TYPE_CHECKING:
 _COVERAGE = "How often the set holds the true label: auto, none, 0.9, or COL=0.8 (repeatable)."
 
 
+@with_model_options
 def fit(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="A table of labelled texts.")],
-    label: LabelColumns,
+    options: ModelOptions,
     output: ModelOutput,
-    text: TextColumns = None,
     scorer: Annotated[
         str,
         option(
@@ -54,57 +43,40 @@ def fit(
             "support or encoder:HF_ID.",
         ),
     ] = "hybrid",
-    task: Subjects = None,
-    descriptions: Descriptions = None,
     corrections: Annotated[
         list[str] | None, option("FILE", "An output with filled `L_checked` cells (repeatable).")
     ] = None,
-    seed: Annotated[int, option("N", "Fixes the split and every other random choice.")] = 0,
     as_json: JsonOption = False,
     coverage: Annotated[
         list[str] | None, option("LEVEL", f"{_COVERAGE} Default: auto.", SETS)
     ] = None,
-    conformal: Annotated[str, option("METHOD", "lac, aps, raps, mondrian or cross.", SETS)] = "lac",
-    delta: Delta = None,
     calibration: Annotated[
         str | None, option("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", SETS)
     ] = None,
     date: Annotated[
         str | None, option("COL", "Calibrate on the newest rows, and back-test.", SETS)
     ] = None,
-    multi_label: MultiLabel = False,
-    guarantee: Guarantee = "label",
-    none_label: NoneLabel = None,
 ) -> None:
     """Train a model on labelled texts, and calibrate its sets. No LLM is called."""
-    from shortlist.classifier import ShortlistClassifier
-    from shortlist.jobs.descriptions import read_descriptions
     from shortlist.jobs.inputs import read_training
-    from shortlist.labels import MULTI_LABEL_TASK
+    from shortlist.labeller import Labeller
 
-    tasks = [MULTI_LABEL_TASK] if multi_label else label
-    inputs = [train, calibration, descriptions, *(corrections or ())]
+    tasks, label = options.tasks, options.label
+    inputs = [train, calibration, options.descriptions, *(corrections or ())]
     with _model_draft(output, inputs) as draft, show_progress() as progress:
-        classifier = ShortlistClassifier(
+        labeller = Labeller(
             scorer,
             coverage=coverage_levels(coverage, tasks, "auto"),
-            conformal=conformal,
-            delta=delta,
-            task=by_task("--task", task, tasks) or None,
-            descriptions=read_descriptions(descriptions, tasks) if descriptions else None,
-            multi_label=multi_label,
-            guarantee=guarantee,
-            none_label=none_label,
-            random_state=seed,
+            **options.parameters(),
         )
         dated = [date] if date else []
-        texts, labels, dates = read_training(train, text, label, dated)
+        texts, labels, dates = read_training(train, options.text, label, dated)
         held_out = None
         if calibration:
             held_out = _oldest_first(
-                *read_training(calibration, list(texts.columns), label, dated), multi_label
+                *read_training(calibration, list(texts.columns), label, dated), options.multi_label
             )
-        classifier.fit(
+        labeller.fit(
             texts,
             labels,
             calibration=held_out,
@@ -113,9 +85,9 @@ def fit(
             progress=progress,
         )
         # A multi-label task is not named after its column, which later commands look for.
-        classifier.report_["label_columns"] = label
-        classifier.save(draft)
-    _finish(output, classifier.report_, print_json if as_json else print_fit_summary)
+        labeller.report_["label_columns"] = label
+        labeller.save(draft)
+    _finish(output, labeller.report_, print_json if as_json else print_fit_summary)
 
 
 def calibrate(
@@ -139,21 +111,21 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Renew a model's thresholds from newer labelled rows, without training again."""
-    from shortlist.classifier import load
     from shortlist.jobs.inputs import read_labelled
+    from shortlist.labeller import Labeller
     from shortlist.model.coverage import coverage_requests
 
     with _model_draft(output, [model, labelled]) as draft:
-        classifier = load(model)
-        tasks = classifier.model_.tasks
+        labeller = Labeller.load(model)
+        tasks = labeller.model_.tasks
         names = [task.name for task in tasks]
-        own = coverage_requests(classifier.coverage, names)
+        own = coverage_requests(labeller.coverage, names)
         usual = dict(zip(names, own, strict=True)) if any(own) else "auto"
-        classifier.set_params(coverage=coverage_levels(coverage, names, usual))
-        rows = read_labelled(labelled, classifier.model_, text, label, [date] if date else [])
-        classifier.calibrate(*_oldest_first(*rows, tasks[0].multi_label), window=window)
-        classifier.save(draft)
-    _finish(output, classifier.report_, print_json if as_json else _print_calibration)
+        labeller.coverage = coverage_levels(coverage, names, usual)
+        rows = read_labelled(labelled, labeller.model_, text, label, [date] if date else [])
+        labeller.calibrate(*_oldest_first(*rows, tasks[0].multi_label), window=window)
+        labeller.save(draft)
+    _finish(output, labeller.report_, print_json if as_json else _print_calibration)
 
 
 @with_llm_options
@@ -164,14 +136,14 @@ def weigh(
     as_json: JsonOption = False,
 ) -> None:
     """Measure how far an LLM can be trusted, and keep its weight in the model."""
-    from shortlist.classifier import load
+    from shortlist.labeller import Labeller
 
     inputs = [model, parameters.get("template")]
     with _model_draft(output, inputs) as draft, show_progress() as progress:
-        classifier = load(model, **parameters).weigh(progress=progress)
-        classifier.save(draft)
-    tasks = {name: {"weighing": weighing} for name, weighing in classifier.weighings_.items()}
-    summary = {"llm": classifier.llm, "tasks": tasks}
+        labeller = Labeller.load(model, **parameters).weigh(progress=progress)
+        labeller.save(draft)
+    tasks = {name: {"weighing": weighing} for name, weighing in labeller.weighings_.items()}
+    summary = {"llm": labeller.llm, "tasks": tasks}
     _finish(output, summary, print_json if as_json else _print_weighings)
 
 

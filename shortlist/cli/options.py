@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -100,16 +100,29 @@ def with_llm_options(command: Callable[..., None]) -> Callable[..., None]:
         for name, declaration in options.items()
         if name not in own
     ]
+    return with_options(command, added, "parameters", _classifier_parameters)
+
+
+def with_options(
+    command: Callable[..., None],
+    added: Sequence[inspect.Parameter],
+    receiver: str,
+    collect: Callable[..., Any],
+) -> Callable[..., None]:
+    """The command with further options. Its parameter `receiver` gets `collect(**their values)`."""
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         values = {parameter.name: arguments.pop(parameter.name) for parameter in added}
-        given = {name: value for name, value in values.items() if value is not None}
-        command(**arguments, parameters=_classifier_parameters(given))
+        command(**arguments, **{receiver: collect(**values)})
 
-    kept = [p.replace(kind=p.KEYWORD_ONLY) for name, p in own.items() if name != "parameters"]
-    wrapper.__signature__ = inspect.Signature(kept + added)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {p.name: p.annotation for p in kept + added}
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for parameter in (added if own.name == receiver else [own])
+    ]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapper
 
 
@@ -122,7 +135,8 @@ def _parameter(panel: str, name: str, kind: Any, metavar: str, help: str) -> ins
     )
 
 
-def _classifier_parameters(given: dict[str, Any]) -> dict[str, Any]:
+def _classifier_parameters(**values: Any) -> dict[str, Any]:
+    given = {name: value for name, value in values.items() if value is not None}
     if "request" in given:
         try:
             given["request"] = json.loads(given["request"])

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from shortlist.classifier import load
 from shortlist.files import atomic_path
 from shortlist.jobs.columns import Columns, added_fields, fit_evidence, refuse_clashes
 from shortlist.jobs.corrections import corrections_guard
@@ -17,6 +16,7 @@ from shortlist.jobs.inputs import open_texts, refuse_replacing
 from shortlist.jobs.manifest import manifest_path, provenance, write_manifest
 from shortlist.jobs.tables import write_table
 from shortlist.jobs.watching import Status, watching
+from shortlist.labeller import Labeller
 from shortlist.pipeline.estimate import estimate
 from shortlist.pipeline.run import Run
 from shortlist.scorers.base import Progress, no_progress
@@ -40,8 +40,8 @@ class Job:
     ) -> None:
         self.model_path, self.parameters = Path(model_path), parameters or {}
         self.details, self.evidence = details, evidence
-        self.classifier = load(model_path, **self.parameters)
-        self.model = self.classifier.model_
+        self.labeller = Labeller.load(model_path, **self.parameters)
+        self.model = self.labeller.model_
         self.table, self.text_columns = open_texts(source, text, self.model.text_columns)
         refuse_clashes(self.table, self.model, added_fields(details, evidence))
 
@@ -59,7 +59,7 @@ class Job:
                 done += len(chunk)
                 yield chunk
 
-        with self.classifier.run(offline=True) as run:
+        with self.labeller.run(offline=True) as run:
             return estimate(run, texts())
 
     def run(
@@ -75,7 +75,7 @@ class Job:
         """
         manifest = None if output == "-" else manifest_path(output)
         refuse_corrections = corrections_guard(output, [task.name for task in self.model.tasks])
-        inputs = [self.model_path, self.table.path, self.classifier.template]
+        inputs = [self.model_path, self.table.path, self.labeller.template]
         for path in (output, manifest) if manifest else ():
             refuse_replacing(path, inputs)
 
@@ -89,7 +89,7 @@ class Job:
             draft = manifest and stack.enter_context(atomic_path(manifest))
             writer = stack.enter_context(write_table(output, self.table, before_replacing))
             refuse_corrections()
-            run = stack.enter_context(self.classifier.run(progress=progress))
+            run = stack.enter_context(self.labeller.run(progress=progress))
             origin = provenance(run, self.model_path)
             work = Work(self, run, self._columns(progress), origin, report)
             for chunk, added in stack.enter_context(closing(engine(work))):

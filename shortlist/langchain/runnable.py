@@ -186,8 +186,7 @@ def _records(model: Model, outcomes: Sequence[TaskOutcome]) -> list[Row]:
     for outcome in outcomes:
         prefix = f"{outcome.task.name}_" if len(outcomes) > 1 else ""
         for field in FIELDS:
-            column = outcome.column(field, model)
-            values = column if isinstance(column, list) else column.tolist()
+            values = outcome.listed(field, model)
             if field == "confidence":
                 values = [None if math.isnan(value) else value for value in values]
             columns[prefix + field] = values

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # loads its submodules when first used
 from scipy.special import expit
 
 
@@ -28,7 +28,7 @@ class Logistic:
             value = np.logaddexp(0, logits).sum() - logits @ outcomes + pull @ distance**2 / 2
             return value, design.T @ (expit(logits) - outcomes) + pull * distance
 
-        return cls(minimize(loss, prior, jac=True, method="L-BFGS-B").x)
+        return cls(scipy.optimize.minimize(loss, prior, jac=True, method="L-BFGS-B").x)
 
     def __call__(self, signals: np.ndarray) -> np.ndarray:
         return expit((signals * self.weights[:-1]).sum(axis=1) + self.weights[-1])

@@ -61,6 +61,11 @@ class TaskOutcome:
                 return [model.row_numbers[row].tolist() for row in shots]
         raise KeyError(field)
 
+    def listed(self, field: str, model: Model) -> list[Any]:
+        """The column as built-in values."""
+        column = self.column(field, model)
+        return column if isinstance(column, list) else column.tolist()
+
     def final_probabilities(self) -> np.ndarray:
         """Probabilities that agree with the decision; a blank text gets the classes' shares."""
         probabilities = self.task.reflecting(self.probabilities, self.predictions)
@@ -77,14 +82,14 @@ class TaskOutcome:
             rows[case.row].append((case, reply))
         return rows
 
-    def _labels(self, predictions: np.ndarray, probabilities: np.ndarray) -> pd.Series:
+    def _labels(self, predictions: np.ndarray, probabilities: np.ndarray) -> Any:
         labels = self.task.decode(predictions, probabilities)
         blank = np.flatnonzero(self.failures == "no_text")
         for row in blank:
             labels[row] = None
         # Left to infer, pandas would turn whole numbers into floats beside a blank or a fraction.
         one_type = len(set(map(type, self.task.classes.values))) == 1
-        return pd.Series(labels, dtype=None if one_type and labels and not len(blank) else object)
+        return labels if one_type and labels and not len(blank) else pd.Series(labels, dtype=object)
 
 
 def to_frame(
@@ -95,7 +100,8 @@ def to_frame(
             f"{outcome.task.name}_{field}" if prefixed else field: outcome.column(field, model)
             for outcome in outcomes
             for field in fields
-        }
+        },
+        copy=False,
     )
 
 

@@ -53,6 +53,17 @@ class Questions:
             if start >= len(texts):
                 return
 
+    def prompts(self, texts: Sequence[str]) -> list[list[list[str]]]:
+        """For each task and text, the prompts that asking on every row would send."""
+        found: list[list[list[str]]] = [[[] for _ in texts] for _ in self.prompters]
+        start = 0
+        for batch, by_task in self.cases(texts, [None] * len(self.prompters)):
+            for cases, rows in zip(by_task, found, strict=True):
+                for case in cases:
+                    rows[start + case.row].append(case.question.prompt)
+            start += len(batch.blank)
+        return found
+
     def reach(self, fusion: Fusion | None) -> float | None:
         """The lead that a reply can overturn; where replies are final, any."""
         if self.llm is None:

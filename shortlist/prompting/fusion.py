@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # loads its submodules when first used
 from scipy.special import log_softmax
 
 # Likelihoods further than this below the best all count as equally bad. That bounds what one
@@ -70,7 +70,9 @@ def fit_fusion(
         return distance @ distance / 2 - log_odds[true].sum(), gradient + distance / spread
 
     without, best = (
-        minimize(loss, centre, jac=True, method="L-BFGS-B", bounds=[weights, (0.2, 3.0)])
+        scipy.optimize.minimize(
+            loss, centre, jac=True, method="L-BFGS-B", bounds=[weights, (0.2, 3.0)]
+        )
         for weights in ((0.0, 0.0), (None, None))
     )
     weight, sharpness = best.x.tolist()

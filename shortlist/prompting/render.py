@@ -1,7 +1,7 @@
 """Jinja templates, sandboxed, with users' texts as plain values."""
 
 import os
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from json.encoder import encode_basestring
 from pathlib import Path
@@ -41,12 +41,11 @@ class PromptTemplate:
     """The built-in template, or the one in a user's file."""
 
     def __init__(self, path: str | os.PathLike[str] | None, multi_label: bool) -> None:
-        built_in = (
-            files("shortlist") / "templates" / f"{'multi' if multi_label else 'single'}.jinja"
-        )
         self._name = "built-in" if path is None else str(path)
         try:
-            self.source = (built_in if path is None else Path(path)).read_text("utf-8-sig")
+            self.source = (
+                _built_in(multi_label) if path is None else Path(path).read_text("utf-8-sig")
+            )
         except (OSError, UnicodeError) as error:
             raise ShortlistError(
                 f"Cannot read the template {self._name[:80]!r}: "
@@ -59,6 +58,12 @@ class PromptTemplate:
             return self._template.render(variables)
         except Exception as error:  # a user's template can raise whatever Python can
             raise ShortlistError(f"The template {self._name} failed: {error}.") from None
+
+
+@cache
+def _built_in(multi_label: bool) -> str:
+    name = "multi.jinja" if multi_label else "single.jinja"
+    return (files("shortlist") / "templates" / name).read_text("utf-8")
 
 
 @lru_cache(maxsize=32)

@@ -84,7 +84,7 @@ class RayEngine:
             asdict(replace(work.run.plan, weighing_calls=0)),
             [job.table.path, job.text_columns, job.details, job.evidence],
         ]
-        parent = self.storage or journal_path(job.classifier.cache_dir).parent
+        parent = self.storage or journal_path(job.labeller.cache_dir).parent
         path = parent.expanduser().absolute() / f"ray-{digest(key)}"
         try:
             path.mkdir(mode=0o777 if self.address else 0o700, parents=True, exist_ok=True)
@@ -124,14 +124,14 @@ def _has_budget(work: Work) -> bool:
     return options.max_requests is not None or options.max_cost is not None
 
 
-def _worker_classifier(work: Work, folder: JobFolder, workers: int) -> bytes:
-    classifier = copy.copy(work.job.classifier)
+def _worker_labeller(work: Work, folder: JobFolder, workers: int) -> bytes:
+    labeller = copy.copy(work.job.labeller)
     if work.run.llm:
         share = worker_share(work.run.llm.options, work.run.usage, workers)
-        classifier.set_params(llm_options=vars(share))
-    if classifier.template:
-        classifier.set_params(template=shutil.copyfile(classifier.template, folder.path / "jinja"))
-    return pickle.dumps(classifier)
+        labeller.llm_options = vars(share)
+    if labeller.template:
+        labeller.template = shutil.copyfile(labeller.template, folder.path / "jinja")
+    return pickle.dumps(labeller)
 
 
 def _map_chunks(
@@ -149,17 +149,17 @@ def _map_chunks(
     context.checkpoint_config = CheckpointConfig(
         "id", str(folder.checkpoint), delete_checkpoint_on_success=False
     )
-    embedded = str(work.job.classifier.llm).partition(":")[0] == "local"
+    embedded = str(work.job.labeller.llm).partition(":")[0] == "local"
     gpus = ray.cluster_resources().get("GPU", 0) if embedded else 0
     # A restarted worker would start its share of a budget afresh.
     restarts = 0 if _has_budget(work) else _RESTARTS
     context.checkpoint_config.checkpoint_actor_pool_max_size = 1
-    classifier = ray.put(_worker_classifier(work, folder, workers))
+    labeller = ray.put(_worker_labeller(work, folder, workers))
     try:
         with DataContext.current(context), warnings.catch_warnings(action="ignore"):
             read_parquet(str(folder.chunks), override_num_blocks=chunks, concurrency=1).map_batches(
                 Worker,
-                fn_constructor_args=(classifier, work.run.plan, work.columns, launch),
+                fn_constructor_args=(labeller, work.run.plan, work.columns, launch),
                 compute=ActorPoolStrategy(size=workers),
                 batch_size=1,
                 batch_format="pyarrow",

@@ -56,8 +56,8 @@ class Worker:
     other workers, whose replies in flight are paid for.
     """
 
-    def __init__(self, classifier: Any, plan: Plan, columns: Columns, launch: str) -> None:
-        self._classifier, self._plan = classifier, plan
+    def __init__(self, labeller: Any, plan: Plan, columns: Columns, launch: str) -> None:
+        self._labeller, self._plan = labeller, plan
         self._columns, self._launch = columns, launch
         self._stopped: Receipt | None = None
 
@@ -75,7 +75,7 @@ class Worker:
         """One for the worker's life, so that its share of a budget spans its chunks."""
         import ray
 
-        return pickle.loads(ray.get(self._classifier)).run(plan=self._plan)
+        return pickle.loads(ray.get(self._labeller)).run(plan=self._plan)
 
     def _classify(self, texts: list[str]) -> tuple[Receipt, str]:
         if self._stopped is None:

@@ -60,7 +60,7 @@ class SentenceEncoder:
         self._source = source
         self._origin = origin
         self._lock = threading.Lock()
-        self._parts: tuple[Any, Network] | None = None
+        self._parts: tuple[Any, list[int], Network] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Source, np.ndarray | None]]:
         return type(self), (self._source, self._origin)
@@ -100,21 +100,21 @@ class SentenceEncoder:
         return np.rint(_GRID * _unit(vectors - self._origin))
 
     def _token_states(self, text: str) -> np.ndarray:
-        tokenizer, network = self._load()
+        tokenizer, markers, network = self._load()
         ids = tokenizer.encode(text[:_MAX_CHARS].encode(errors="replace").decode()).ids
         states = network(np.array([ids or [0]], np.int64))
         # Without the start and end markers, and at equal length, tokens tell classes apart better.
-        markers = tokenizer.encode("").ids
         if content := [place for place, token in enumerate(ids) if token not in markers]:
             states = states[content]
         return _unit(states)
 
-    def _load(self) -> tuple[Any, Network]:
+    def _load(self) -> tuple[Any, list[int], Network]:
         with self._lock:
             if self._parts is None:
                 folder, source = locate(self._source)
                 try:
-                    self._parts = _tokenizer(folder), _network(folder, str(source.weights))
+                    tokenizer, network = _tokenizer(folder), _network(folder, str(source.weights))
+                    self._parts = tokenizer, tokenizer.encode("").ids, network
                 except ShortlistError:
                     raise
                 except Exception as error:  # both libraries raise plain exceptions

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # loads its submodules when first used
 
 IMPOSSIBLE = np.float32(-1e4)  # a logit whose probability is exactly 0
 
@@ -42,8 +43,6 @@ def fit_linear(
     lowest: np.ndarray,
 ) -> np.ndarray:
     """Softmax weights for some shuffled rows and some classes. With few rows, about `prior`."""
-    from scipy.optimize import minimize
-
     if not len(rows) or len(classes) < 2:
         return prior.astype(np.float32)
     cells = np.ix_(rows[: max(_MIN_LINEAR_ROWS, _LINEAR_PAIRS // len(classes))], classes)
@@ -62,7 +61,9 @@ def fit_linear(
         return value / count, gradient / scale / count
 
     bounds = [(bound, None) for bound in lowest * scale]
-    best = minimize(loss, prior * scale, jac=True, bounds=bounds, options={"ftol": 1e-5})
+    best = scipy.optimize.minimize(
+        loss, prior * scale, jac=True, bounds=bounds, options={"ftol": 1e-5}
+    )
     return (best.x / scale).astype(np.float32)
 
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # loads its submodules when first used
 from scipy.sparse import csr_array
 from scipy.special import expit
 
 from shortlist.scorers.hybrid.signals import Signals
+from shortlist.scorers.hybrid.threads import map_in_threads
 
 _CONTEXT_LABELS = 32
 _TRAINING_PAIRS = 1_000_000
@@ -20,6 +22,8 @@ _FOLDS = 3
 _PRIOR_INTERCEPT = -3.5
 _SHARED_PULL = 0.5
 _LABEL_PULL = 1.0
+_BLOCK_PAIRS = 32_768  # whose features stay in the CPU's cache
+_MAX_EXPONENT = 30
 _MAX_LOGIT = 15  # keeps probabilities off 0 and 1 in float32
 
 
@@ -43,14 +47,18 @@ class LabelModel:
 
         order = rng.permutation(len(examples))
         most = max(_MIN_TRAINING_ROWS, _TRAINING_PAIRS // len(sizes))
-        members, logits = [], np.empty_like(truth)
-        for fold in range(_FOLDS):
+        logits = np.empty_like(truth)
+
+        def fit_without(fold: int) -> np.ndarray:
             unseen = order[fold::_FOLDS]
             rows = np.delete(order, slice(fold, None, _FOLDS))[:most]
-            design = np.stack([feature[rows] for feature in own])
+            design = np.stack([feature[rows] for feature in own], axis=1)
             # A label's only example cannot be found when left out, and would teach doubt.
-            members.append(_fit(design, context[rows], truth[rows], sizes > 1, prior, lowest))
-            logits[unseen] = _logits(members[-1], [row[unseen] for row in own], context[unseen])
+            weights = _fit(design, context[rows], truth[rows], sizes > 1, prior, lowest)
+            logits[unseen] = _logits(weights, [row[unseen] for row in own], context[unseen])
+            return weights
+
+        members = map_in_threads(fit_without, range(_FOLDS))
         return cls(sizes, rates, np.mean(members, axis=0)), _sigmoid(logits) * (sizes > (truth > 0))
 
     def probabilities(self, signals: Signals) -> np.ndarray:
@@ -89,9 +97,7 @@ def _fit(
     prior: np.ndarray,
     lowest: np.ndarray,
 ) -> np.ndarray:
-    from scipy.optimize import minimize
-
-    n_own, n_labels = len(own), truth.shape[1]
+    n_own, n_labels = own.shape[1], truth.shape[1]
     # Steps in proportion to each parameter's curvature, or rare labels would barely move.
     positives = truth.sum(axis=0) * learnable
     curvature = [_SHARED_PULL + 0.02 * positives.sum()] * n_own
@@ -105,15 +111,25 @@ def _fit(
         weights[:n_own] += (prior + shared)[:, None]
         return shared, by_label, weights
 
+    # The loss is log(1 + e^logit) for every pair, less the logit of each true one.
+    of_true = _slopes(own, context, truth)
+    step = max(1, _BLOCK_PAIRS // n_labels)
+    blocks = [slice(start, start + step) for start in range(0, len(truth), step)]
+
     def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         shared, by_label, weights = unpack(scaled)
-        weights = weights.astype(np.float32)
-        logits = np.einsum("frl,fl->rl", own, weights[:n_own]) + context @ weights[n_own:]
-        small = np.exp(-np.abs(logits))
-        losses = np.maximum(logits, 0) + np.log1p(small) - truth * logits
-        errors = (np.where(logits > 0, 1, small) / (1 + small) - truth) * learnable
-        slopes = np.vstack([np.einsum("frl,rl->fl", own, errors), context.T @ errors])
-        value = losses.sum(axis=0, dtype=np.float64) @ learnable
+        narrow = weights.astype(np.float32)
+        losses, slopes = -(of_true * narrow).sum(axis=0), -of_true
+        for rows in blocks:
+            logits = np.einsum("rfl,fl->rl", own[rows], narrow[:n_own])
+            logits += context[rows] @ narrow[n_own:]
+            odds = np.exp(np.minimum(logits, _MAX_EXPONENT))
+            # Past the cap, the loss grows as the logit does.
+            losses += np.maximum(np.log1p(odds), logits).sum(axis=0)
+            odds /= odds + 1
+            slopes = slopes + _slopes(own[rows], context[rows], odds)
+        slopes *= learnable
+        value = losses @ learnable
         value += (_SHARED_PULL * shared @ shared + _LABEL_PULL * (by_label**2).sum()) / 2
         gradient = [slopes[:n_own].sum(1) + _SHARED_PULL * shared, slopes + _LABEL_PULL * by_label]
         return value, np.concatenate(gradient, axis=None) / scale
@@ -121,5 +137,12 @@ def _fit(
     bounds = np.full((len(scale), 2), [-np.inf, np.inf])
     bounds[:n_own, 0] = (lowest - prior) * scale[:n_own]
     options = {"maxiter": 100, "ftol": 1e-5}
-    best = minimize(loss, np.zeros(len(scale)), jac=True, bounds=bounds, options=options)
+    best = scipy.optimize.minimize(
+        loss, np.zeros(len(scale)), jac=True, bounds=bounds, options=options
+    )
     return unpack(best.x)[2]
+
+
+def _slopes(own: np.ndarray, context: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """(features, labels): each feature's sum over the rows, weighted by `shares`."""
+    return np.vstack([np.einsum("rfl,rl->fl", own, shares), context.T @ shares], dtype=np.float64)

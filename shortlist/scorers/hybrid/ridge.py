@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import blas, lapack
+import scipy  # loads its submodules when first used
 from scipy.sparse import csr_array
 
 from shortlist.scorers.base import State
@@ -127,14 +127,16 @@ def _nystrom(
     moments = np.zeros((labels.shape[1], n_landmarks), np.float32)
     for block in _blocks(rows):
         features = _times(whitening, kernel(block).T)
-        gram = blas.ssyrk(1.0, features, beta=1.0, c=gram, lower=True, overwrite_c=True)
+        gram = scipy.linalg.blas.ssyrk(
+            1.0, features, beta=1.0, c=gram, lower=True, overwrite_c=True
+        )
         moments += labels[block].T @ features.T
     # What the projection loses of an example acts as noise on its label.
     root = _inverse_root(gram, penalty + max(variance - gram.trace() / len(rows), 0))
     weights = _times(root, _times(root, moments.T), transposed=True)
     coefficients = _times(whitening, weights, transposed=True)
 
-    both = blas.strmm(1.0, root, whitening, lower=True, overwrite_b=True)
+    both = scipy.linalg.blas.strmm(1.0, root, whitening, lower=True, overwrite_b=True)
     scores = np.empty((len(held), labels.shape[1]), np.float32)
     for block in _blocks(np.arange(len(held))):
         own = held[block]
@@ -182,14 +184,14 @@ def _square(kernel: KernelRows, rows: np.ndarray) -> np.ndarray:
 def _inverse_root(matrix: np.ndarray, penalty: float) -> np.ndarray:
     """The lower triangular R with R'R = inverse(matrix + penalty·I). Overwrites `matrix`."""
     matrix[np.diag_indices_from(matrix)] += penalty
-    factor, failed = lapack.spotrf(matrix, lower=True, overwrite_a=True)
+    factor, failed = scipy.linalg.lapack.spotrf(matrix, lower=True, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The kernel matrix is not positive definite.")
-    return lapack.strtri(factor, lower=True, overwrite_c=True)[0]
+    return scipy.linalg.lapack.strtri(factor, lower=True, overwrite_c=True)[0]
 
 
 def _times(triangle: np.ndarray, matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
-    return blas.strmm(1.0, triangle, matrix, lower=True, trans_a=transposed)
+    return scipy.linalg.blas.strmm(1.0, triangle, matrix, lower=True, trans_a=transposed)
 
 
 def _squared_columns(matrix: np.ndarray) -> np.ndarray:

@@ -45,14 +45,15 @@ class LexicalScorer(Scorer):
         )
 
         progress("Calibrating", 0, 1)
-        fitted = [
-            LabelModel.fit(own, labels, held, rng) if target.multi_label else (None, None)
-            for own, labels, target in zip(signals, examples.labels, data.targets, strict=True)
-        ]
-        self._label_models = [model for model, _ in fitted]
-        self._reranker, ranked = Reranker.fit(
-            self._single_label(signals), self._single_label(examples.labels), held, rng
-        )
+        with single_threaded_blas:
+            fitted = [
+                LabelModel.fit(own, labels, held, rng) if target.multi_label else (None, None)
+                for own, labels, target in zip(signals, examples.labels, data.targets, strict=True)
+            ]
+            self._label_models = [model for model, _ in fitted]
+            self._reranker, ranked = Reranker.fit(
+                self._single_label(signals), self._single_label(examples.labels), held, rng
+            )
         progress("Calibrating", 1, 1)
         probabilities = _fill((own for _, own in fitted), ranked)
         return HeldOut(rows, [own[of_rows] for own in probabilities], nearest[of_rows])
