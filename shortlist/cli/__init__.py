@@ -1,5 +1,7 @@
 """The `shortlist` command. Its modules import numerical libraries only inside a command."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -14,6 +16,7 @@ from shortlist.cli.evaluate import evaluate
 from shortlist.cli.explain import explain
 from shortlist.cli.fit import calibrate, fit, weigh
 from shortlist.cli.guard import guarded
+from shortlist.process import rare_collections
 
 app = typer.Typer(
     help="Label texts among many classes: a cheap scorer, conformal sets, and an LLM only where "
@@ -51,4 +54,7 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe takes every letter.
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="shortlist")
+    # The process is about to end, so its last garbage collection would be work for nothing.
+    atexit.register(gc.freeze)
+    with rare_collections:
+        app(prog_name="shortlist")

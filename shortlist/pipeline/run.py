@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,7 @@ from shortlist.pipeline.summary import summarise
 from shortlist.pipeline.tally import Tally
 from shortlist.pipeline.weighing import Weighing
 from shortlist.pipeline.weights import Weights
+from shortlist.process import rare_collections
 from shortlist.prompting.backends.base import Reply
 from shortlist.prompting.usage import Usage
 from shortlist.scorers.base import Progress, no_progress
@@ -70,15 +72,18 @@ class Run:
         self.usage = self.session.usage if self.session else Usage()
         self._memory, self._plan, self._progress = memory, plan, progress
         self._config: Any = None  # for calls that belong to no row, such as the weighing
+        self._held = ExitStack()
         if not weigh:
             self._plan = self._known_plan()
 
     def __enter__(self) -> Self:
+        self._held.enter_context(rare_collections)
+        if self.session:
+            self._held.enter_context(self.session)
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self.session:
-            self.session.__exit__(*error)
+        self._held.close()
 
     def outcomes(
         self, texts: Sequence[str], configs: Sequence[Any] | None = None

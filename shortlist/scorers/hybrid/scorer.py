@@ -5,6 +5,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from shortlist.process import single_threaded_blas
 from shortlist.scorers.base import (
     HeldOut,
     Progress,
@@ -20,7 +21,7 @@ from shortlist.scorers.hybrid.evidence import Encoded, Evidence
 from shortlist.scorers.hybrid.examples import Examples
 from shortlist.scorers.hybrid.multilabel import LabelModel
 from shortlist.scorers.hybrid.reranker import Reranker, Task
-from shortlist.scorers.hybrid.threads import gather, single_threaded_blas
+from shortlist.scorers.hybrid.threads import gather
 from shortlist.scorers.hybrid.views import overall
 
 Item = TypeVar("Item")

@@ -1,0 +1,57 @@
+"""Settings of the whole process, changed only while Shortlist works."""
+
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+class _Shared:
+    """A change that lasts from the first entry to the last exit, in whichever threads."""
+
+    def __init__(self, change: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._change, self._undo = change, ExitStack()
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._change())
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+@_Shared
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """Idle BLAS threads spin, and take the cores from our own threads and from LLM requests."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@_Shared
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Prompts and requests in flight look long-lived to the garbage collector, which then walks
+    the whole heap every few seconds, while every request waits."""
+    usual = gc.get_threshold()
+    if 0 < usual[0] < _OBJECTS_BETWEEN_COLLECTIONS:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
