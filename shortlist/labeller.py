@@ -6,7 +6,6 @@ It is no scikit-learn estimator, since importing scikit-learn takes longer than 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -28,11 +27,11 @@ from shortlist.scorers.base import Progress, no_progress
 from shortlist.settings import Settings
 from shortlist.texts import as_text
 
+_OF_TRAINING = ("scorer", "task", "multi_label", "none_label", "random_state")
+_OF_SETS = ("coverage", "conformal", "delta", "guarantee")
+_OF_PROMPTS = ("strategy", "shots", "shot_order", "top_k", "max_classes", "max_prompt_tokens")
 # A model file shapes prompts. It never names an LLM, a server, a path or a budget.
-_SAVED = (
-    "scorer", "coverage", "conformal", "delta", "task", "multi_label", "guarantee", "none_label",
-    "random_state", "strategy", "shots", "shot_order", "top_k", "max_classes", "max_prompt_tokens",
-)  # fmt: skip
+_SAVED = _OF_TRAINING + _OF_SETS + _OF_PROMPTS
 
 
 @dataclass(eq=False, repr=False)
@@ -86,6 +85,7 @@ class Labeller:
         memory = Memory()
         memory.llm(self.llm, self._llm_options())
         rows = inputs.labelled_rows(X, y, self.multi_label)
+        inputs.refuse_mixed_up(X, rows, self.multi_label)
         columns = inputs.text_column_names(X)
         calibration_rows, corrected = (
             None
@@ -114,27 +114,20 @@ class Labeller:
         model.report["notes"] = notes
         return self._adopt(model, memory, warn=True)
 
-    def calibrate(self, X: Any, y: Any, *, window: int | None = None) -> Self:
+    def calibrate(self, X: Any = None, y: Any = None, *, window: int | None = None) -> Self:
         """Renew the thresholds, at `coverage`, from a random sample of rows not trained on.
 
         The rows replace the calibration rows. With `window` they are added, oldest first, and
-        that many of the latest are kept.
+        that many of the latest are kept. Without rows, the model's own are used again.
         """
         model = self._model
-        rows = inputs.rows_for(model, X, y)
-        rows = rows.take(rows.usable())
-        if window is not None:
-            if not isinstance(window, Integral) or window < 1:
-                raise ShortlistError(f"window must be a whole number above 0, not {window!r}.")
-            rows = model.calibration_rows + rows
-            rows = rows.take(range(len(rows))[-window:])
-        for task in model.tasks:
-            if all(label is None for label in rows.labels[task.name]):
-                raise ShortlistError(f"No row has both a text and a label for {task.name!r}.")
+        rows, left_out = inputs.calibration_rows(model, X, y, window)
         promise = self._promise(list(rows.labels), model.tasks[0].multi_label)
         if promise.method == "cross":
             promise = replace(promise, method="lac")
-        return self._adopt(calibrate(model, rows, promise), Memory(self._memory.stored), warn=True)
+        model = calibrate(model, rows, promise)
+        model.report["warnings"] += left_out
+        return self._adopt(model, Memory(self._memory.stored), warn=True)
 
     def weigh(self, *, progress: Progress = no_progress) -> Self:
         """Learn the LLM's weight now, and keep it for `save`. See `weighings_`."""
@@ -196,7 +189,18 @@ class Labeller:
         stored = ModelFile.read(Path(path))
         saved = {name: value for name, value in stored.parameters.items() if name in _SAVED}
         weighings = {key: Weighing(**weighing) for key, weighing in stored.weighings.items()}
-        return cls(**saved | parameters)._adopt(stored.model, Memory(weighings))
+        self = cls(**saved | parameters)._adopt(stored.model, Memory(weighings))
+        changed = [name for name, value in parameters.items() if value != saved.get(name)]
+        if set(changed) & set(_OF_SETS) and len(stored.model.calibration_rows):
+            return self.calibrate()
+        for name in set(changed) & {*_OF_SETS, *_OF_TRAINING, "descriptions"}:
+            later = "calibrate or fit" if name in _OF_SETS else "fit"
+            warnings.warn(
+                f"{name} has no effect on this model until you call {later}.",
+                ShortlistWarning,
+                stacklevel=3,
+            )
+        return self
 
     @property
     def _model(self) -> Model:

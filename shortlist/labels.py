@@ -1,10 +1,8 @@
 """Users' labels to class numbers and back."""
 
-import json
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -13,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from shortlist.errors import ShortlistError
+from shortlist.label_cells import split_cells
 from shortlist.limits import MAX_CLASSES
 from shortlist.texts import as_text, is_missing
 
@@ -102,7 +101,10 @@ def _flag_key(value: Any) -> str:
 def _label_lists(y: Any) -> list[list[Label] | None]:
     names = indicator_names(y)
     if names is None:
-        return [_split(cell) for cell in (y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y)]
+        return [
+            [label for label in map(as_label, cell) if label is not None]
+            for cell in split_cells(list(y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y))
+        ]
     rows = [[_flag_key(cell) for cell in row] for row in np.asarray(y, dtype=object).tolist()]
     for row in rows:
         for name, flag in zip(names, row, strict=True):
@@ -119,17 +121,6 @@ def _label_lists(y: Any) -> list[list[Label] | None]:
         else None
         for row in rows
     ]
-
-
-def _split(cell: Any) -> list[Label]:
-    if isinstance(cell, str):
-        text, cell = cell.strip(), cell.split("|")
-        if text.startswith("["):
-            with suppress(json.JSONDecodeError):
-                cell = json.loads(text)
-    elif not isinstance(cell, Iterable):
-        cell = [cell]
-    return [label for label in map(as_label, cell) if label is not None]
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def read(path: Path, records: Iterable[type]) -> Any:
         RuntimeError,
     ) as error:
         raise ShortlistError(
-            f"{path} is damaged or is not a Shortlist model. Copy it again, or fit a new one."
+            f"{path} is damaged or is not a Shortlist model. Give the file that `shortlist fit` "
+            "wrote, before the input; if this is it, copy it again or fit a new one."
         ) from error
 
 

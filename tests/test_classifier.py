@@ -180,8 +180,52 @@ def test_calibrate_renews_only_the_thresholds():
     assert (model.predict_proba(NEW) == probabilities).all()
     model.calibrate(NEW[:40], NEW_LABELS[:40], window=100)
     assert model.model_.calibration_rows.texts == harder[0][-60:] + NEW[:40]
-    with pytest.warns(ShortlistWarning, match="also training texts"):
+
+
+def test_rows_that_were_trained_on_never_set_thresholds():
+    model = lexical(coverage=0.9).fit(TEXTS, LABELS)
+    sets = model.predict_set(NEW)
+    with pytest.warns(ShortlistWarning, match="510 of the 600 calibration texts"):
         model.calibrate(TEXTS, LABELS)
+    assert model.predict_set(NEW) == sets
+    with pytest.raises(ShortlistError, match="All calibration texts are also training texts"):
+        lexical().fit(TEXTS, LABELS, calibration=(TEXTS[:99], LABELS[:99]))
+
+
+def test_texts_that_often_repeat_stay_among_the_calibration_rows():
+    drawn = np.random.default_rng(0).integers(len(TEXTS), size=900)
+    texts, labels = np.array(TEXTS)[drawn], np.array(LABELS)[drawn]
+    model = lexical().fit(texts[:600], labels[:600], calibration=(texts[600:], labels[600:]))
+    assert model.report_["calibration_rows"] == 300
+
+
+def test_loading_at_another_coverage_gives_its_sets(clf, tmp_path):
+    clf.save(tmp_path / "m")
+    expected = lexical(coverage=0.7).fit(TEXTS, LABELS).predict_set(NEW)
+    assert load(tmp_path / "m", coverage=0.7).predict_set(NEW) == expected != clf.predict_set(NEW)
+    with pytest.warns(ShortlistWarning, match="scorer has no effect"):
+        load(tmp_path / "m", scorer="bow-svm")
+
+
+def test_a_model_without_sets_says_so():
+    model = lexical(coverage=None).fit(TEXTS, LABELS)
+    with pytest.warns(ShortlistWarning, match="no coverage"):
+        assert model.predict_set(NEW[:2]) == [[], []]
+    with pytest.raises(ShortlistError, match="holds no calibration rows"):
+        model.set_params(coverage=0.9).calibrate()
+
+
+def test_mixed_up_texts_and_labels_are_refused():
+    frame = pd.DataFrame({"title": TEXTS, "hazard": LABELS})
+    with pytest.raises(ShortlistError, match="'hazard' is also among the text columns"):
+        lexical().fit(frame, frame.hazard)
+    with pytest.raises(ShortlistError, match="wrong way round"):
+        lexical().fit(LABELS, TEXTS)
+
+
+def test_a_reviewers_ok_is_no_new_class():
+    with pytest.raises(ShortlistError, match="'OK', which is not a label"):
+        lexical().fit(TEXTS, LABELS, corrections=(NEW[:2], [NEW_LABELS[0], "OK"]))
 
 
 def test_foreign_texts_are_flagged_and_warned_of(clf):

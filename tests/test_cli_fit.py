@@ -34,7 +34,8 @@ def test_the_summary_accounts_for_rows_and_spellings(tmp_path):
 
 def test_a_warning_is_printed_once_and_plainly(train):
     options = ["--text", "title", "--label", "hazard", "--scorer", "lexical"]
-    result = shortlist("fit", train, *options, "--calibration", train, "-o", train.parent / "m")
+    TRAIN[::2].to_csv(half := train.with_name("half.csv"))
+    result = shortlist("fit", half, *options, "--calibration", train, "-o", train.parent / "m")
     assert result.stderr.count("also training texts") == 1
     assert "ShortlistWarning" not in result.stderr
 
@@ -165,10 +166,18 @@ def test_multi_label_goes_from_fit_through_corrections_to_calibrate(train, tmp_p
 
 
 def test_calibrate_gives_sets_to_a_model_without_them(train, tmp_path):
-    model = fit_sample(tmp_path, "--coverage", "none")
-    report = summary_of("calibrate", model, train, "-o", tmp_path / "m2")
+    TRAIN[::2].to_csv(half := train.with_name("half.csv"))
+    fit(half, "--label", "hazard", "--coverage", "none")
+    report = summary_of("calibrate", tmp_path / "m.model", train, "-o", tmp_path / "m2")
     assert report["tasks"]["hazard"]["chosen_by_auto"]
     assert load(tmp_path / "m2").coverage_ is not None
+
+
+def test_calibrate_alone_changes_the_coverage(train, tmp_path):
+    rows = fit(train, "--label", "hazard", "--coverage", "0.9").model_.calibration_rows
+    shortlist("calibrate", tmp_path / "m.model", "--coverage", "0.6", "-o", tmp_path / "lower")
+    lower = load(tmp_path / "lower")
+    assert (lower.coverage_, lower.model_.calibration_rows) == (0.6, rows)
 
 
 def test_calibrate_keeps_the_latest_rows_and_the_models_level(tmp_path):

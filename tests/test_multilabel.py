@@ -6,6 +6,7 @@ import pytest
 
 from shortlist import ShortlistClassifier, ShortlistError, load
 from shortlist.errors import ShortlistWarning
+from shortlist.label_cells import split_cells
 from tests.corpus import Scripted, query_of, word
 
 SHARES = {"zeta": 0.4, "alpha": 0.3, "mid": 0.2, "rare": 0.02}
@@ -45,6 +46,68 @@ def test_lists_joined_names_and_columns_give_one_model():
     assert from_table.predict(NEW).tolist() == [[n in row for n in table] for row in expected]
     with pytest.raises(ShortlistError, match="holds '2'"):
         fitted(table * 2)
+
+
+WRITERS = {
+    "commas": ", ".join,
+    "semicolons": ";".join,
+    "json": json.dumps,
+    "list": str,
+    "tuple": lambda row: str(tuple(row)),
+    "set": lambda row: str(set(row)),
+    "numpy": lambda row: str(np.array(row, dtype=object)),
+}
+
+
+@pytest.mark.parametrize("way", WRITERS)
+def test_cells_give_the_same_labels_however_they_are_written(way):
+    cells = list(map(WRITERS[way], LABELS))
+    expected = fitted(coverage=None).model_.tasks[0].y
+    assert (fitted(cells, coverage=None).model_.tasks[0].y == expected).all()
+
+
+@pytest.mark.parametrize("way", ["json", "list", "tuple", "set", "numpy"])
+def test_any_names_come_back_from_a_written_list(way):
+    generator, letters = np.random.default_rng(0), list("ab1 ,;|'\"\\[]é\n")
+    rows = [
+        sorted({"".join(generator.choice(letters, 5)) for _ in range(generator.integers(20))})
+        for _ in range(200)
+    ]
+    assert list(map(sorted, split_cells(list(map(WRITERS[way], rows))))) == rows
+
+
+def test_a_comma_inside_a_name_stays_or_is_asked_about():
+    names = ["nuts, nut products and seeds", "seafood", "soups, broths"]
+    assert split_cells(names) == [[name] for name in names]
+    assert split_cells(["books, new|toys", "books, old"]) == [
+        ["books, new", "toys"],
+        ["books, old"],
+    ]
+    with pytest.raises(ShortlistError, match="'books, new' is one label or several"):
+        split_cells(["books, new", "books, old"])
+
+
+def test_joined_names_in_a_single_label_task_are_pointed_out():
+    clf = ShortlistClassifier("lexical").fit(TEXTS, ["|".join(row) for row in LABELS])
+    assert any("--multi-label" in note for note in clf.report_["notes"])
+
+
+def test_a_label_with_no_training_row_is_not_in_every_set():
+    clf = ShortlistClassifier("lexical", multi_label=True, coverage=0.9)
+    columns = pd.DataFrame(
+        [{name: int(name in row) for name in SHARES} for row in LABELS + NEW_LABELS]
+    )
+    columns["late"] = (columns.index == len(columns) - 1).astype(int)
+    clf.fit(TEXTS, columns[: len(TEXTS)], calibration=(NEW, columns[len(TEXTS) :]))
+    assert not any("late" in labels for labels in clf.predict_set(NEW))
+    assert clf.report_["tasks"]["labels"]["labels"][-1]["promised"] == 0
+
+
+def test_auto_keeps_a_high_level_where_rare_labels_fill_the_sets_at_any():
+    generator = np.random.default_rng(0)
+    labels = [[*row, f"tag {generator.integers(150)}"] for row in LABELS]
+    with pytest.warns(ShortlistWarning, match="rare labels make the sets large"):
+        assert fitted(labels).coverage_ == 0.95
 
 
 def test_each_label_is_covered_and_a_rare_one_is_named():

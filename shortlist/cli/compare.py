@@ -204,12 +204,17 @@ def _print_results(lines: "pd.DataFrame") -> None:
             _spread(line, "macro_f1"),
             _spread(line, "accuracy"),
             "best" if low == high == 0 else f"{low:+.3f} to {high:+.3f}",
-            f"{figure(line['coverage'], '.1%')} ({line['coverage_asked']})",
+            f"{figure(line['coverage'], '.1%')} ({_level(line)})",
             figure(line["mean_set_size"], ".2f"),
         ]
         failures = percent(line["failure_rate"]) if line["asked_share"] else "-"
         rows.append(row + ([f"{line['tokens_per_row']:,.0f}", failures] if with_llm else []))
     print_table(header + (["tokens a row", "fails"] if with_llm else []), rows, _wide())
+
+
+def _level(line: "pd.Series") -> str:
+    asked, promised = line["coverage_asked"], line["promised_coverage"]
+    return f"auto: {promised:.2g}" if asked == "auto" and promised > 0 else asked
 
 
 def _wide() -> Console:

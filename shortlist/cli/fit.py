@@ -93,9 +93,13 @@ def fit(
 def calibrate(
     model: ModelArgument,
     labelled: Annotated[
-        str,
-        typer.Argument(metavar="LABELLED", help="A random sample of newer rows, with labels."),
-    ],
+        str | None,
+        typer.Argument(
+            metavar="LABELLED",
+            help="A random sample of newer rows, with labels. Default: the model's own.",
+        ),
+    ] = None,
+    *,
     output: ModelOutput,
     text: TextOption = None,
     label: LabelOption = None,
@@ -110,7 +114,7 @@ def calibrate(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Renew a model's thresholds from newer labelled rows, without training again."""
+    """Renew a model's thresholds from newer rows or at another coverage, without training again."""
     from shortlist.jobs.inputs import read_labelled
     from shortlist.labeller import Labeller
     from shortlist.model.coverage import coverage_requests
@@ -122,8 +126,11 @@ def calibrate(
         own = coverage_requests(labeller.coverage, names)
         usual = dict(zip(names, own, strict=True)) if any(own) else "auto"
         labeller.coverage = coverage_levels(coverage, names, usual)
-        rows = read_labelled(labelled, labeller.model_, text, label, [date] if date else [])
-        labeller.calibrate(*_oldest_first(*rows, tasks[0].multi_label), window=window)
+        X = y = None
+        if labelled:
+            rows = read_labelled(labelled, labeller.model_, text, label, [date] if date else [])
+            X, y = _oldest_first(*rows, tasks[0].multi_label)
+        labeller.calibrate(X, y, window=window)
         labeller.save(draft)
     _finish(output, labeller.report_, print_json if as_json else _print_calibration)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-from shortlist.cli.guard import notify, warn
+from shortlist.cli.guard import as_flags, notify, warn
 from shortlist.cli.printing import (
     by_kind,
     counted,
@@ -19,6 +19,7 @@ from shortlist.cli.printing import (
 )
 
 _MOST_NOTES = 20
+_MOST_LABELS = 30
 _SKIPS = {
     "settled": "settled by the set",
     "out_of_reach": "beyond a reply's reach",
@@ -38,7 +39,7 @@ def print_fit_summary(report: dict[str, Any]) -> None:
         ]
     )
     for note in report["notes"][:_MOST_NOTES]:
-        say(f"  {note}")
+        say(f"  {as_flags(note)}")
     if len(report["notes"]) > _MOST_NOTES:
         say(f"  ... and {len(report['notes']) - _MOST_NOTES} more such notes; --json has them all.")
     print_promises(report)
@@ -46,7 +47,8 @@ def print_fit_summary(report: dict[str, Any]) -> None:
 
 def print_promises(report: dict[str, Any]) -> None:
     for name, task in report["tasks"].items():
-        say(f"\n{name}: {counted(task['classes'], 'class')}", "bold")
+        untrained = _if(task["untrained_classes"], ", and {:,} with no training row".format)
+        say(f"\n{name}: {counted(task['classes'], 'class')}{untrained}", "bold")
         if task["coverage"] is None:
             print_facts([("Guarantee", task["guarantee"])])
             continue
@@ -66,15 +68,23 @@ def print_promises(report: dict[str, Any]) -> None:
             ]
         )
         if task["labels"]:
-            print_table(
-                ["label", "calibration rows", "promised", "exact bound", "Hoeffding bound"],
-                (
-                    [row["label"], f"{row['calibration_rows']:,}"]
-                    + [percent(row[key]) for key in ("promised", "exact_bound", "hoeffding_bound")]
-                    for row in task["labels"]
-                ),
-            )
+            _print_label_promises(task["labels"])
     say()
+
+
+def _print_label_promises(labels: list[dict[str, Any]]) -> None:
+    commonest = sorted(labels, key=lambda row: -row["calibration_rows"])
+    print_table(
+        ["label", "calibration rows", "promised", "exact bound", "Hoeffding bound"],
+        (
+            [row["label"], f"{row['calibration_rows']:,}"]
+            + [percent(row[key]) for key in ("promised", "exact_bound", "hoeffding_bound")]
+            for row in commonest[:_MOST_LABELS]
+        ),
+    )
+    if (rest := len(labels) - _MOST_LABELS) > 0:
+        say(f"  ... and {rest:,} rarer ones; --json has them all.")
+    say("  The promise is an average. Either bound allows for an unlucky calibration draw.", "dim")
 
 
 def print_job_summary(summary: dict[str, Any]) -> None:

@@ -22,9 +22,17 @@ class BinaryRelevance:
 
     @classmethod
     def fit(
-        cls, probabilities: np.ndarray, y: np.ndarray, coverage: float, delta: float | None = None
+        cls,
+        probabilities: np.ndarray,
+        y: np.ndarray,
+        coverage: float,
+        delta: float | None = None,
+        unseen: np.ndarray | None = None,
     ) -> Self:
+        """`unseen` marks the (row, label) pairs that count as misses at any threshold."""
         strangeness = nonconformity(probabilities)
+        if unseen is not None:
+            strangeness[unseen] = np.inf
         scores = [strangeness[y[:, label], label] for label in range(y.shape[1])]
         return cls(scores, [GroupThreshold.fit(column, coverage, delta) for column in scores])
 

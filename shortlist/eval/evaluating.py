@@ -4,13 +4,14 @@ from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from shortlist.classifier import ShortlistClassifier
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.eval.judged import Answers, Judged, judge
 from shortlist.eval.metrics import METRICS, measure, per_class
 from shortlist.eval.semeval import pair_scores
@@ -39,7 +40,10 @@ def evaluate(
     check_is_fitted(clf, "model_")
     # A report that cannot be written is refused before any call is paid for.
     with nullcontext() if report is None else atomic_path(report) as draft:
-        return _evaluate(clf, X, y, draft, progress)
+        summary = _evaluate(clf, X, y, draft, progress)
+    for message in summary["warnings"]:
+        warn(message, ShortlistWarning, stacklevel=2)
+    return summary
 
 
 def _evaluate(

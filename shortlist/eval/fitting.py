@@ -72,7 +72,7 @@ def _fitted(
     place = re.sub(r"\W+", "-", f"{fold.split} {fold.number} {scorer}")[:120]
     path = folder / f"{place}.{_fingerprint(clf, study, fold)}.model"
     with suppress(ShortlistError):  # missing, damaged, or made with another encoder
-        return load(path, **clf.get_params(deep=False))
+        return load(path).set_params(**clf.get_params(deep=False))
     clf.fit(*study.pair(fold.training), progress=progress).save(path)
     for stale in set(folder.glob(f"{place}.{'[0-9a-f]' * 16}.model")) - {path}:
         stale.unlink(missing_ok=True)

@@ -33,6 +33,7 @@ class Study:
     def of(cls, X: Any, y: Any, template: ShortlistClassifier) -> Self:
         multi_label = template.multi_label
         rows = inputs.labelled_rows(X, y, multi_label)
+        inputs.refuse_mixed_up(X, rows, multi_label)
         usable = rows.usable()
         if len(usable) < MIN_ROWS:
             raise ShortlistError(

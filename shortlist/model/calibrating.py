@@ -1,5 +1,6 @@
 """Set a model's thresholds from calibration rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 
 from shortlist.conformal.drift import DriftReference
 from shortlist.conformal.single import CrossSets
+from shortlist.errors import ShortlistError
 from shortlist.model.coverage import Request, automatic_level, require_possible
 from shortlist.model.model import Model, Rows, batches
 from shortlist.model.report import task_report
 from shortlist.model.scoring import TrainedScorer
 from shortlist.model.task import Calibration, Task, Truth
 from shortlist.texts import duplicate_groups
+
+_OVERLAP_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,7 @@ def score_rows(scorer: TrainedScorer, tasks: Sequence[Task], rows: Rows) -> Cali
 def calibrate(model: Model, rows: Rows, promise: Promise, dated: bool = False) -> Model:
     """The model with thresholds from `rows`, which are oldest first if `dated`."""
     model = replace(model, calibration_rows=rows, fold_scorers=[])
-    calibrated = set_thresholds(model, score_rows(model.scorer, model.tasks, rows), promise, dated)
-    calibrated.report["warnings"] += _overlap_warnings(model.texts, rows.texts)
-    return calibrated
+    return set_thresholds(model, score_rows(model.scorer, model.tasks, rows), promise, dated)
 
 
 def set_thresholds(
@@ -104,13 +106,23 @@ def _calibration(
     return Calibration(level, method, delta, predictor, rows, drift)
 
 
-def _overlap_warnings(training: list[str], calibration: list[str]) -> list[str]:
-    groups = duplicate_groups(training + calibration)
-    own, new = groups[: len(training)], groups[len(training) :]
-    overlap = float(np.isin(new, own).mean()) if len(new) else 0.0
-    if overlap <= (np.bincount(own)[own] > 1).mean() + 0.3:
-        return []
-    return [
-        f"{overlap:.0%} of the calibration texts are also training texts, so the sets will cover "
-        "new rows less often than stated. Calibrate on rows that the model was not fitted on."
+def without_trained_on(training: list[str], rows: Rows) -> tuple[Rows, list[str]]:
+    """A user's calibration rows, and warnings. Rows that were trained on would void the guarantee.
+
+    New rows repeat training texts about as often as those repeat each other, and then all stay.
+    """
+    groups = duplicate_groups(training + rows.texts)
+    own, known = groups[: len(training)], np.isin(groups[len(training) :], groups[: len(training)])
+    usual = float((np.bincount(own)[own] > 1).mean())
+    luck = 3 * math.sqrt(usual * (1 - usual) / max(1, len(rows)))
+    if known.sum() <= (usual + luck + _OVERLAP_MARGIN) * len(rows):
+        return rows, []
+    if known.all():
+        raise ShortlistError(
+            "All calibration texts are also training texts, so the sets would cover new rows far "
+            "less often than stated. Calibrate on rows that the model is not fitted on."
+        )
+    return rows.take(np.flatnonzero(~known)), [
+        f"{known.sum():,} of the {len(rows):,} calibration texts are also training texts, which "
+        "would make the sets too small. They are left out."
     ]

@@ -78,4 +78,5 @@ def automatic_level(task: Task, rows: int, method: str, delta: float | None) -> 
     for level in possible:
         if task.rehearse(level, method).sum(axis=1).mean() <= AUTO_MEAN_SET_SIZE:
             return level
-    return possible[-1] if possible else None
+    # Rare labels fill per-label sets at any level, so a low one would give up coverage for nothing.
+    return possible[0 if method == "label" else -1] if possible else None

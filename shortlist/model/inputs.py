@@ -12,11 +12,13 @@ from shortlist.conformal.single import METHODS
 from shortlist.errors import ShortlistError, require_choice
 from shortlist.labels import label_columns
 from shortlist.limits import MAX_TRAINING_ROWS
-from shortlist.model.calibrating import Promise
+from shortlist.model.calibrating import Promise, without_trained_on
 from shortlist.model.coverage import coverage_requests
 from shortlist.model.model import Model, Rows
 from shortlist.settings import require_share
 from shortlist.texts import as_texts
+
+_FEW_CLASSES = 20
 
 
 def labelled_rows(
@@ -47,6 +49,49 @@ def rows_for(model: Model, X: Any, y: Any) -> Rows:
     """Labelled rows under a fitted model's own task and text column names."""
     names = [task.name for task in model.tasks]
     return labelled_rows(X, y, model.tasks[0].multi_label, names, model.text_columns)
+
+
+def refuse_mixed_up(X: Any, rows: Rows, multi_label: bool) -> None:
+    """Labels among the texts, or the two the wrong way round, would give a useless model."""
+    columns = X.items() if isinstance(X, pd.DataFrame) and X.shape[1] > 1 else ()
+    for name, column in columns:
+        if (
+            str(name) in rows.labels
+            and label_columns(column, False)[str(name)] == rows.labels[str(name)]
+        ):
+            raise ShortlistError(
+                f"The label column {name!r} is also among the text columns, so the model would "
+                "read its answers there. Pass only the columns that new rows will have."
+            )
+    texts = len(set(rows.texts) - {""})
+    for name, labels in () if multi_label else rows.labels.items():
+        classes = len({label for text, label in zip(rows.texts, labels, strict=True) if text})
+        if classes > max(_FEW_CLASSES, 2 * texts):
+            raise ShortlistError(
+                f"{name!r} has {classes:,} different labels, for only {texts:,} different texts. "
+                "Check that the texts and the labels are not the wrong way round."
+            )
+
+
+def calibration_rows(model: Model, X: Any, y: Any, window: Any) -> tuple[Rows, list[str]]:
+    """The rows for `calibrate`, and warnings about any left out."""
+    rows, warnings = model.calibration_rows, list[str]()
+    if X is not None or y is not None:
+        given = rows_for(model, X, y)
+        given, warnings = without_trained_on(model.texts, given.take(given.usable()))
+        rows = given if window is None else rows + given
+    elif not len(rows):
+        raise ShortlistError(
+            "This model holds no calibration rows. Give labelled rows that it was not fitted on."
+        )
+    if window is not None:
+        if not isinstance(window, Integral) or window < 1:
+            raise ShortlistError(f"window must be a whole number above 0, not {window!r}.")
+        rows = rows.take(range(len(rows))[-window:])
+    for task in model.tasks:
+        if all(label is None for label in rows.labels[task.name]):
+            raise ShortlistError(f"No row has both a text and a label for {task.name!r}.")
+    return rows, warnings
 
 
 def further_rows(option: str, pair: Any, like: Rows, multi_label: bool, columns: list[str]) -> Rows:

@@ -102,7 +102,9 @@ class MultiLabelTask(Task):
     ) -> BinaryRelevance | SharedThreshold:
         if method == "joint":
             return SharedThreshold.joint(probabilities, truth.y, coverage, delta, truth.unseen)
-        return BinaryRelevance.fit(probabilities, truth.y, coverage, delta)
+        # Only every set could cover a label with no example, or whose one example is left out.
+        unseen = (probabilities == 0) & (self.support <= 1)
+        return BinaryRelevance.fit(probabilities, truth.y, coverage, delta, unseen)
 
     def predict(self, probabilities: np.ndarray) -> np.ndarray:
         return predict_labels(probabilities, self.cuts, self.none)

@@ -8,7 +8,7 @@ from scipy.special import bdtr
 from shortlist.conformal.groups import GroupThreshold
 from shortlist.conformal.quantile import hoeffding_slack, level_of, rank_for
 from shortlist.conformal.single import cross_guarantee
-from shortlist.model.coverage import Request
+from shortlist.model.coverage import AUTO_MEAN_SET_SIZE, Request
 from shortlist.model.multi import MultiLabelTask
 from shortlist.model.task import Calibration, Task, Truth
 
@@ -29,12 +29,17 @@ def task_report(
     calibration = task.calibration
     report: dict[str, Any] = {
         "classes": int((task.support > 0).sum()),
+        "untrained_classes": int((task.support == 0).sum()),
         "coverage": calibration and calibration.coverage,
         "chosen_by_auto": request == "auto",
         "guarantee": guarantee(task),
     }
     if calibration is None:
-        cause = f"{task.name}: there are too few rows a class for any coverage, so it has no sets."
+        cause = (
+            f"{task.name}: {len(task.y):,} rows are too few for any coverage of "
+            f"{len(task.classes):,} classes, so it has no sets. Check that this is the label "
+            "column, or label more rows."
+        )
         return report, [cause] if request == "auto" else []
     cross = calibration.method == "cross"
     predictor = (
@@ -160,14 +165,20 @@ def _warnings(task: Task, calibration: Calibration, report: dict[str, Any]) -> l
             "so many calibration rows have a label never seen that every set holds every class, "
             "and still covers less than stated. Ask for a lower coverage."
         )
-    if rare := [f"{p['label']} ({p['promised']:.0%})" for p in report["labels"] if p["too_rare"]]:
+    if rare := [f"{p['label']} ({p['promised']:.1%})" for p in report["labels"] if p["too_rare"]]:
         warnings.append(f"too rare for the coverage asked, and promised less: {_listed(rare)}.")
     if weak := [f"{c['label']} ({c['coverage']:.0%})" for c in report["weak_classes"]]:
         warnings.append(f"coverage is an average, and far lower for: {_listed(weak)}.")
+    crowded = report["chosen_by_auto"] and report["mean_set_size"] > 2 * AUTO_MEAN_SET_SIZE
+    if crowded and calibration.method == "label":
+        warnings.append(
+            "rare labels make the sets large at any coverage. Leave the rarest labels out, or "
+            "label more rows."
+        )
     if isinstance(task, MultiLabelTask) and task.none is None and not task.y.any(axis=1).all():
         warnings.append(
-            "some rows have no label, and an empty set goes to review. Name a 'none of these' "
-            "label (--none-label) so that such rows can pass."
+            "some rows have no label, and an empty set goes to review. So that such rows can "
+            "pass, name a 'none of these' label with none_label (--none-label)."
         )
     return [f"{task.name}: {warning}" for warning in warnings]
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import ShortlistError
+from shortlist.label_cells import JOINER
 from shortlist.labels import MULTI_LABEL_TASK, Classes, Label, as_label, label_key
 from shortlist.model.coverage import for_each_task
 from shortlist.model.model import Rows
@@ -19,6 +20,7 @@ from shortlist.scorers.base import Target
 from shortlist.texts import as_text
 
 _SAYS_NOTHING = {"label", MULTI_LABEL_TASK, "class", "target", "y"}
+_VERDICTS = {"ok", "okay", "yes", "no", "correct", "incorrect", "right", "wrong", "✓", "✔", "?"}
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ def find_schemas(
             for spellings in merged
         ]
         notes += _lookalikes(name, classes) + _new_labels(name, spelling, corrected)
+        notes += [] if multi_label else _mixtures(name, classes)
         if subject is None:
             subject = "" if name.lower() in _SAYS_NOTHING or name.isdigit() else name
         none = None if none_label is None else classes.number(none_label)
@@ -111,10 +114,29 @@ def _lookalikes(task: str, classes: Classes) -> list[str]:
     ]
 
 
+def _mixtures(task: str, classes: Classes) -> list[str]:
+    """Classes that are other classes' names joined, as in a multi-label column."""
+    mixtures = [
+        label
+        for label in classes.values
+        if JOINER in str(label) and all(classes.number(p) >= 0 for p in str(label).split(JOINER))
+    ]
+    return [
+        f"{task}: {label!r} is taken for one class. If rows have several labels, set "
+        "multi_label=True (--multi-label)."
+        for label in mixtures[:1]
+    ]
+
+
 def _new_labels(task: str, spelling: dict[str, Label], corrected: list[Label]) -> list[str]:
     notes = []
     for key, label in {label_key(label): label for label in corrected}.items():
         if key not in spelling:
+            if key in _VERDICTS:
+                raise ShortlistError(
+                    f"The corrections for {task!r} hold {label!r}, which is not a label. Write "
+                    "the true label there; to confirm a prediction, copy it."
+                )
             nearest = difflib.get_close_matches(key, spelling, n=1, cutoff=0)
             hint = f" The nearest known spelling is {spelling[nearest[0]]!r}." if nearest else ""
             notes.append(f"{task}: the corrections add the new label {label!r}.{hint}")

@@ -16,6 +16,7 @@ from shortlist.model.calibrating import (
     calibrate,
     score_rows,
     set_thresholds,
+    without_trained_on,
 )
 from shortlist.model.coverage import AUTO_LEVELS, obstacle, require_possible
 from shortlist.model.hierarchy import find_links
@@ -59,12 +60,13 @@ def train(
             "The cross method calibrates on all rows, so it takes no calibration set and no dates. "
             "Leave those out, or choose another method."
         )
-    own_calibration = calibration is not None
+    own_calibration, warnings = calibration is not None, list[str]()
     if calibration is None:
         kept, held = _split(recipe, rows, usable, dates)
         calibration = rows.take(held)
     else:
-        kept, calibration = usable, calibration.take(calibration.usable())
+        kept, given = usable, calibration.take(calibration.usable())
+        calibration, warnings = without_trained_on(rows.take(kept).texts, given)
     training = rows.take(kept)
     cross = recipe.promise.method == "cross" and any(recipe.promise.requests)
     _refuse_impossible(recipe, training, training if cross else calibration)
@@ -81,6 +83,7 @@ def train(
     if cross:
         return _cross_calibrate(recipe, model, training, corrections.take(corrected))
     model = calibrate(model, calibration, recipe.promise, dated=dates is not None)
+    model.report["warnings"] += warnings
     if not own_calibration and not getattr(model.scorer.scorer, "held_out_is_honest", True):
         model.report["warnings"].append(
             "The scorer came fitted. The coverage holds only if it never saw these rows; if it "

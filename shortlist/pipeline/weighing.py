@@ -45,11 +45,15 @@ class Weighing:
         basis = f"on {self.questions} doubtful training rows" + (f" ({failed})" if failed else "")
         if not self.weight:
             return f"{llm} showed no gain over the scorer {basis}, so it earned no weight."
+        caveat = (
+            " The weight rests on better probabilities; so few rows show changed labels only "
+            "roughly, and `shortlist evaluate` measures them."
+        )
         return (
             f"{llm} earned a weight of {self.weight:.2f} {basis}. The estimated gain over all "
             f"rows is {100 * self.accuracy_gain:+.1f} points of accuracy and "
             f"{100 * self.macro_f1_gain:+.1f} of macro-F1."
-        )
+        ) + (caveat if min(self.accuracy_gain, self.macro_f1_gain) < 0 else "")
 
 
 class Trial:
