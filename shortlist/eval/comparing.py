@@ -16,6 +16,7 @@ from shortlist.eval.running import Experiment
 from shortlist.eval.study import Study, listed
 from shortlist.model.inputs import seed_of
 from shortlist.scorers.base import Progress, no_progress
+from shortlist.scorers.memo import shared_memo
 
 _CROSSED = {
     "scorer": "scorers",
@@ -87,11 +88,12 @@ def compare(
         folder=None if output is None else _models_folder(Path(output)),
         progress=progress,
     )
-    if dry_run:
-        names = setups.SETUP_COLUMNS[1:]
-        bills = pd.DataFrame(experiment.estimates(), columns=names + _BILL)
-        return bills.groupby(names, sort=False, as_index=False).sum(min_count=1)
-    comparison = Comparison(experiment, metric)
+    with shared_memo():
+        if dry_run:
+            names = setups.SETUP_COLUMNS[1:]
+            bills = pd.DataFrame(experiment.estimates(), columns=names + _BILL)
+            return bills.groupby(names, sort=False, as_index=False).sum(min_count=1)
+        comparison = Comparison(experiment, metric)
     if output is not None:
         comparison.write(Path(output))
     return comparison

@@ -12,6 +12,7 @@ from shortlist.model.hierarchy import Link
 from shortlist.model.scoring import TrainedScorer
 from shortlist.model.task import Task
 from shortlist.retrievers.shots import ShotIndex
+from shortlist.scorers.memo import shared_memo
 
 BATCH_ROWS = 512
 
@@ -81,8 +82,9 @@ class Model:
 
     def score(self, texts: Sequence[str]) -> Scored:
         """Score at most `BATCH_ROWS` texts, none of them blank."""
-        scores = self.scorer.score(texts)
-        folds = [scorer.score(texts).probabilities for scorer in self.fold_scorers]
+        with shared_memo(bool(self.fold_scorers)):
+            scores = self.scorer.score(texts)
+            folds = [scorer.score(texts).probabilities for scorer in self.fold_scorers]
         sets = [
             task.sets(scores.probabilities[number], [fold[number] for fold in folds])
             for number, task in enumerate(self.tasks)

@@ -27,6 +27,7 @@ from shortlist.model.scoring import TrainedScorer
 from shortlist.model.single import SingleLabelTask, fit_known_label_model
 from shortlist.model.task import Task, Truth, Tuning
 from shortlist.scorers.base import HeldOut, Progress, TrainingSet
+from shortlist.scorers.memo import shared_memo
 from shortlist.texts import duplicate_groups
 
 CALIBRATION_SHARE = 0.15
@@ -73,7 +74,10 @@ def train(
 
     corrected = corrections.usable()
     numbers = np.concatenate([kept, len(rows) + corrected]) + 1
-    model = _fit(recipe, training, corrections.take(corrected), numbers)
+    with shared_memo(cross):
+        model = _fit(recipe, training, corrections.take(corrected), numbers)
+        if cross:
+            model = _cross_calibrate(recipe, model, training, corrections.take(corrected))
     model.report.update(
         rows=len(rows),
         left_out=len(rows) - len(usable),
@@ -81,7 +85,7 @@ def train(
         corrections=len(corrected),
     )
     if cross:
-        return _cross_calibrate(recipe, model, training, corrections.take(corrected))
+        return model
     model = calibrate(model, calibration, recipe.promise, dated=dates is not None)
     model.report["warnings"] += warnings
     if not own_calibration and not getattr(model.scorer.scorer, "held_out_is_honest", True):

@@ -13,6 +13,7 @@ from shortlist.errors import ShortlistError, require_extra
 from shortlist.scorers.base import State
 from shortlist.scorers.hybrid.encoder_files import SAFETENSORS, TOKENIZER, Source, locate
 from shortlist.scorers.hybrid.threads import map_in_threads
+from shortlist.scorers.memo import current_memo
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 128
@@ -90,11 +91,20 @@ class SentenceEncoder:
 
     def _groups_of_states(self, texts: Sequence[str]) -> Iterator[tuple[slice, list[np.ndarray]]]:
         for block in range(0, len(texts), _BLOCK_TEXTS):
-            # One text a call: an int8 network scales by the range of its whole batch.
-            states = map_in_threads(self._token_states, texts[block : block + _BLOCK_TEXTS])
+            states = self._states_of(texts[block : block + _BLOCK_TEXTS])
             for start in range(0, len(states), _PRODUCT_TEXTS):
                 group = states[start : start + _PRODUCT_TEXTS]
                 yield slice(block + start, block + start + len(group)), group
+
+    def _states_of(self, texts: Sequence[str]) -> list[np.ndarray]:
+        memo = current_memo()
+        found = {t: memo.arrays[self._source, t] for t in texts if (self._source, t) in memo.arrays}
+        new = [text for text in dict.fromkeys(texts) if text not in found]
+        # One text a call: an int8 network scales by the range of its whole batch.
+        for text, states in zip(new, map_in_threads(self._token_states, new), strict=True):
+            found[text] = states
+            memo.keep((self._source, text), states)
+        return [found[text] for text in texts]
 
     def _on_grid(self, vectors: np.ndarray) -> np.ndarray:
         return np.rint(_GRID * _unit(vectors - self._origin))
