@@ -10,7 +10,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
-from common import FOOD_COVERAGE, plain_recipe, read, read_parts, run_parts, show, timed
+from common import FOOD_COVERAGE, plain_recipe, read_parts, run_parts, show, synthetic, timed
 
 from shortlist import ShortlistClassifier
 from shortlist.eval.evaluating import evaluate
@@ -113,16 +113,9 @@ def fit_time(arguments):
 
 
 def synthetic_fit(arguments, rows, classes=1_500):
-    """Titles of random words from the food data: 4 of their class's 10, and 8 by frequency."""
-    words = read("food", "train").title.str.split().explode().to_numpy(str)
-    rng = np.random.default_rng(arguments.seed)
-    shares = 1 / np.arange(10, classes + 10)
-    y = np.append(np.arange(classes), rng.choice(classes, rows - classes, p=shares / shares.sum()))
-    own = rng.choice(np.unique(words), (classes, 10))[y[:, None], rng.integers(10, size=(rows, 4))]
-    texts = list(
-        map(" ".join, rng.permuted(np.hstack([own, rng.choice(words, (rows, 8))]), axis=1))
-    )
-    seconds = timed(ShortlistClassifier(arguments.scorer, coverage=None).fit, texts, y)[1]
+    train = synthetic(rows, classes, arguments.seed)
+    clf = ShortlistClassifier(arguments.scorer, coverage=None)
+    seconds = timed(clf.fit, train.text, train.label)[1]
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak = usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB
     return {"seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_gb": peak}

@@ -1,9 +1,11 @@
 """The public data, the plain recipe, and the command line that every benchmark shares."""
 
 import argparse
+import compileall
 import importlib.util
 import json
 import os
+import subprocess
 import sys
 import time
 import warnings
@@ -40,6 +42,34 @@ def split(frame, *sizes, seed=0):
     return [frame.iloc[rows] for rows in np.split(order, np.cumsum(sizes))]
 
 
+def synthetic(rows, classes, seed=0, filler=8, labels=1):
+    """Texts of random words from the food titles: 4 of each label's 10, and `filler` by frequency.
+
+    A few classes are common and many are rare. Several labels are joined by |.
+    """
+    words, common = np.unique(
+        read("food", "train").title.str.split().explode(), return_inverse=True
+    )
+    topics = np.random.default_rng(0).integers(len(words), size=(classes, 10))
+    rng, shares = np.random.default_rng(seed), 1 / np.arange(10, classes + 10)
+    y = rng.choice(classes, (rows, labels), p=shares / shares.sum())
+    y[:classes, 0] = np.arange(min(rows, classes))
+    own = topics[y[..., None], rng.integers(10, size=(rows, labels, 4))].reshape(rows, -1)
+    numbers = rng.permuted(np.hstack([own, rng.choice(common, (rows, filler))]), axis=1)
+    return pd.DataFrame(
+        {
+            "text": [" ".join(words[row]) for row in numbers],
+            "label": ["|".join(f"c{number}" for number in set(row)) for row in y.tolist()],
+        }
+    )
+
+
+def cli(*arguments):
+    """Seconds for a whole command."""
+    command = [sys.executable, "-m", "shortlist", *map(str, arguments)]
+    return timed(subprocess.run, command, check=True, capture_output=True)[1]
+
+
 def plain_recipe():
     spec = importlib.util.spec_from_file_location("recipe", SHARED / "yardstick/plain_recipe.py")
     module = importlib.util.module_from_spec(spec)
@@ -69,6 +99,9 @@ def run_parts(description, parts, **options):
     for name, default in options.items():
         parser.add_argument(f"--{name.replace('_', '-')}", default=default, type=type(default))
     arguments = parser.parse_args()
+    compileall.compile_dir(ROOT / "shortlist", quiet=1)  # as pip does, but not for a checkout
+    if unknown := set(arguments.parts) - set(by_name):
+        parser.error(f"unknown part {min(unknown)!r}; choose from {', '.join(by_name)}")
     for name in arguments.parts or by_name:
         print(f"# {name}: {by_name[name].__doc__}", flush=True)
         by_name[name](arguments)

@@ -1,104 +1,108 @@
 """Seconds for each feature through each interface, on synthetic texts, caches cold."""
 
-import subprocess
-import sys
 import tempfile
-from itertools import pairwise
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import pandas as pd
-from common import run_parts, show, timed
+from common import cli, run_parts, show, synthetic, timed
 
 from shortlist import ShortlistClassifier, load
 from shortlist.eval import compare
 from shortlist.langchain import as_runnable
-from tests.corpus import corpus
 
 TRAINING_ROWS = 5_000
-LONG = 30  # short texts joined into one, of about 2,000 characters
+LONG = 300  # words, or about 2,000 characters
 
 
-def cli(*arguments):
-    command = [sys.executable, "-m", "shortlist", *map(str, arguments)]
-    return timed(subprocess.run, command, check=True, capture_output=True)[1]
+@dataclass(frozen=True)
+class Case:
+    scorer: str
+    classes: int
+    long: bool = False
+    multi_label: bool = False
+
+    def table(self, rows, seed):
+        return synthetic(rows, self.classes, seed, LONG if self.long else 8, 1 + self.multi_label)
+
+    def arguments(self, train, folder):
+        """Save the training rows, and give the arguments that `fit` and `compare` share."""
+        train.to_csv(folder / "train.csv", index=False)
+        options = ["--text", "text", "--label", "label", "--scorer", self.scorer]
+        return [folder / "train.csv", *options, *["--multi-label"] * self.multi_label]
 
 
-def table(rows, classes, seed, long, multi_label):
-    texts, labels = corpus(rows + LONG, classes, seed, signal=0.5, tail=0.5)
-    if multi_label:
-        texts = [f"{a} {b}" for a, b in pairwise(texts)]
-        labels = [f"{a}|{b}" for a, b in pairwise(labels)]
-    if long:
-        filler = corpus(rows + LONG, classes, seed + 100, signal=0)[0]
-        texts = [" ".join([texts[row], *filler[row : row + LONG - 1]]) for row in range(rows)]
-    return pd.DataFrame({"text": texts[:rows], "label": labels[:rows]})
+def cases(options):
+    shapes = [(10,), (1_000,), (10, True), (10, False, True), (1_000, False, True)]
+    for scorer in options.scorers.split(","):
+        for shape in shapes:
+            with tempfile.TemporaryDirectory() as folder:
+                yield Case(scorer, *shape), Path(folder)
 
 
-def measure(scorer, classes, sizes, long=False, multi_label=False, with_compare=False):
-    case = {"scorer": scorer, "classes": classes, "long": long, "multi_label": multi_label}
-    train = table(TRAINING_ROWS, classes, 0, long, multi_label)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        model, data, new = folder / "model", folder / "train.csv", folder / "new.csv"
-        train.to_csv(data, index=False)
-        columns = [data, "--text", "text", "--label", "label", "--scorer", scorer]
-        columns += ["--multi-label"] * multi_label
-        clf = ShortlistClassifier(scorer, multi_label=multi_label)
+def time_fit(case, rows, folder):
+    train = case.table(rows, 0)
+    clf = ShortlistClassifier(case.scorer, multi_label=case.multi_label)
+    show(
+        **asdict(case),
+        step=f"fit {rows}",
+        cli=cli("fit", *case.arguments(train, folder), "-o", folder / "model"),
+        python=timed(clf.fit, train.text, train.label)[1],
+    )
+
+
+def time_compare(case, rows, folder):
+    train = case.table(rows, 0)
+    options = {"scorers": [case.scorer], "multi_label": case.multi_label, "output": folder / "py"}
+    show(
+        **asdict(case),
+        step=f"compare {rows}",
+        cli=cli("compare", *case.arguments(train, folder), "-o", folder / "cli"),
+        python=timed(compare, train.text, train.label, **options)[1],
+    )
+
+
+def time_classify(case, rows, folder):
+    texts = case.table(rows, rows).text
+    texts.to_csv(folder / "new.csv", index=False)
+    show(
+        **asdict(case),
+        step=f"classify {rows}",
+        cli=cli("classify", folder / "model", folder / "new.csv", "-o", folder / f"{rows}.csv"),
+        python=timed(opened(folder).classify, texts)[1],
+        langchain=timed(as_runnable(opened(folder)).batch, texts.tolist())[1],
+    )
+
+
+def opened(folder):
+    clf = load(folder / "model")
+    clf.classify(["opens the encoder"])
+    return clf
+
+
+def small(options):
+    """Every feature, on up to 5,000 rows."""
+    for case, folder in cases(options):
+        time_fit(case, TRAINING_ROWS, folder)
+        [text] = case.table(1, 2).text
         show(
-            **case,
-            step="fit",
-            cli=cli("fit", *columns, "-o", model),
-            python=timed(clf.fit, train.text, train.label)[1],
-        )
-        text = train.text[0]
-        show(
-            **case,
+            **asdict(case),
             step="explain",
-            cli=cli("explain", model, text),
-            python=timed(clf.explain, text)[1],
+            cli=cli("explain", folder / "model", "--", text),
+            python=timed(opened(folder).explain, text)[1],
         )
-        for rows in sizes:
-            texts = table(rows, classes, rows, long, multi_label).text
-            texts.to_csv(new, index=False)
-            for_python, for_chain = load(model), load(model)
-            for loaded in (for_python, for_chain):
-                loaded.classify(["opens the encoder"])
-            show(
-                **case,
-                step=f"classify {rows}",
-                cli=cli("classify", model, new, "-o", folder / f"{rows}.csv"),
-                python=timed(for_python.classify, texts)[1],
-                langchain=timed(as_runnable(for_chain).batch, texts.tolist())[1],
-            )
-        if with_compare:
-            show(
-                **case,
-                step="compare",
-                cli=cli("compare", *columns, "-o", folder / "compared"),
-                python=timed(compare, train.text, train.label, scorers=[scorer])[1],
-            )
+        time_classify(case, 1, folder)
+        time_classify(case, 1_000, folder)
+        time_compare(case, 1_000, folder)
 
 
-def lexical(options):
-    """The scorer with no encoder."""
-    measure("lexical", 10, [1, 1_000, options.most], with_compare=True)
-    measure("lexical", 1_000, [1, 1_000, options.most])
-    measure("lexical", 10, [1, 1_000], long=True)
-    measure("lexical", 10, [1, 1_000, options.most], multi_label=True)
-    measure("lexical", 1_000, [1, 1_000], multi_label=True)
-
-
-def hybrid(_):
-    """The default scorer."""
-    measure("hybrid", 10, [1, 1_000])
-    measure("hybrid", 1_000, [1, 1_000])
-
-
-def hybrid_large(options):
-    """The default scorer on the slow cases."""
-    measure("hybrid", 10, [options.most], with_compare=True)
-    measure("hybrid", 10, [1, 1_000], long=True)
+def large(options):
+    """100,000 rows to classify and, for short texts with one of 1,000 labels, to fit on."""
+    for case, folder in cases(options):
+        cli("fit", *case.arguments(case.table(TRAINING_ROWS, 0), folder), "-o", folder / "model")
+        time_classify(case, options.most, folder)
+        if case == Case(case.scorer, 1_000):
+            time_fit(case, options.most, folder)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [lexical, hybrid, hybrid_large], most=100_000)
+    run_parts(__doc__, [small, large], scorers="lexical,hybrid", most=100_000)

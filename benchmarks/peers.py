@@ -7,23 +7,24 @@ import tempfile
 import threading
 import venv
 from contextlib import contextmanager
-from functools import partial
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
-from common import FOOD_COVERAGE, ROOT, food, plain_recipe, run_parts, show, split, timed
+import pandas as pd
+from common import FOOD_COVERAGE, ROOT, cli, food, plain_recipe, read, run_parts, show, split, timed
 from langchain_core.embeddings import Embeddings
 from langchain_core.example_selectors import SemanticSimilarityExampleSelector
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from shortlist import ShortlistClassifier
+from shortlist.cli.options import flag
+from shortlist.langchain import as_runnable
 from tests.scripted_server import ScriptedServer, choices_of, obeying
 
 TASK = "product-category"
 DELAY, IN_FLIGHT = 0.2, 64
-RUNS = 3  # of which the median counts: one full garbage collection can double a short run
+RUNS = 3  # of which the median counts
 
 
 def parts_of_food():
@@ -37,22 +38,43 @@ def fitted(scorer, task, **parameters):
     return clf.fit(train.title, train[task], calibration=(calibration.title, calibration[task]))
 
 
+def recipe_cases():
+    """A name, then the training, calibration and test rows, their two columns, and a coverage."""
+    for task, coverage in FOOD_COVERAGE.items():
+        yield task, *parts_of_food(), "title", task, coverage
+    comments = read("jigsaw", "train")
+    long = comments[comments.comment_text.str.len() > 500]
+    for name, rows, text, label in (
+        ("banking77", read("banking77", "train"), "text", "label"),
+        ("long comments", long, "comment_text", "toxic"),
+    ):
+        test, calibration, train = split(rows, 1000, 565)
+        yield name, train, calibration, test, text, label, 0.95
+
+
 def recipe(_):
     """Texts to rendered prompts, every row: `lexical` against the plain recipe."""
-    train, calibration, test = parts_of_food()
-    for task, coverage in FOOD_COVERAGE.items():
-        run = partial(plain_recipe().run, train, calibration, test, "title", task, coverage)
-        theirs = sorted((run() for _ in range(RUNS)), key=itemgetter("prompt_rows_per_second"))
-        ours = [timed(fitted("lexical", task).prompts, test.title) for _ in range(RUNS)]
-        speed, middle = len(test) / np.median([seconds for _, seconds in ours]), theirs[RUNS // 2]
-        show(
-            task=task,
-            rows_per_second=speed,
-            recipe=middle["prompt_rows_per_second"],
-            ratio=speed / middle["prompt_rows_per_second"],
-            prompt_chars=np.mean([len(prompt) for prompt in ours[0][0]]),
-            recipe_prompt_chars=middle["prompt_chars_per_row"],
-        )
+    for name, train, calibration, test, text, label, coverage in recipe_cases():
+        runs = []
+        for _ in range(RUNS):
+            theirs = plain_recipe().run(train, calibration, test, text, label, coverage)
+            clf = ShortlistClassifier("lexical", coverage=coverage)
+            pair = calibration[text], calibration[label]
+            _, fit_seconds = timed(clf.fit, train[text], train[label], calibration=pair)
+            prompts, seconds = timed(clf.prompts, test[text])
+            runs.append(
+                {
+                    "rows_per_second": len(test) / seconds,
+                    "recipe": theirs["prompt_rows_per_second"],
+                    "ratio": len(test) / seconds / theirs["prompt_rows_per_second"],
+                    "prompt_chars": np.mean([len(prompt) for prompt in prompts]),
+                    "recipe_prompt_chars": theirs["prompt_chars_per_row"],
+                    "fit_seconds": fit_seconds,
+                    "recipe_fit_seconds": theirs["fit_seconds"],
+                }
+            )
+        runs = pd.DataFrame(runs)
+        show(data=name, **runs.median(), least_ratio=runs.ratio.min())
 
 
 class MiniLM(Embeddings):
@@ -97,13 +119,24 @@ def selector(_):
         suffix='"{text}" ->',
         input_variables=["text"],
     )
-    theirs = np.median([timed(template.format, text=text)[1] for text in test.title[:60]])
     clf = fitted("hybrid", TASK)
     batch = timed(clf.prompts, test.title)[1] / len(test)
+    calls = {
+        "selector": lambda text: template.format(text=text),
+        "prompts": lambda text: clf.prompts([text]),
+        "classify": lambda text: clf.classify([text]),
+        "invoke": as_runnable(clf).invoke,
+    }
+    # In turns, so that a slow spell of the machine falls on all alike.
+    seconds = {name: [] for name in calls}
+    for texts in np.split(test.title[:200].to_numpy(), 10):
+        for name, call in calls.items():
+            seconds[name] += [timed(call, text)[1] for text in texts]
+    theirs = np.median(seconds.pop("selector"))
     show(rows_per_second=1 / batch, selector=1 / theirs, ratio=theirs / batch)
-    for method in (clf.prompts, clf.classify):
-        one = np.median([timed(method, [text])[1] for text in test.title[:60]])
-        show(one_text=method.__name__, ms=1000 * one, selector_ms=1000 * theirs, ratio=theirs / one)
+    for name, own in seconds.items():
+        one = np.median(own)
+        show(one_text=name, ms=1000 * one, selector_ms=1000 * theirs, ratio=theirs / one)
 
 
 def serve(urls):
@@ -128,24 +161,42 @@ def slow_server():
         process.terminate()
 
 
+def asking_every_row(scorer, texts, url, folder):
+    """Seconds through each interface. The command line's include starting up."""
+    options = {
+        "llm": "openai:scripted",
+        "base_url": url,
+        "concurrency": IN_FLIGHT,
+        "decision": "llm",
+        "ask": "all",
+    }
+    clf, seconds = fitted(scorer, TASK, **options), {}
+    for interface, call in (("python", clf.classify), ("langchain", as_runnable(clf).batch)):
+        clf.set_params(cache_dir=folder / scorer / interface).explain("warm up")
+        seconds[interface] = timed(call, texts)[1]
+    clf.save(folder / "model")
+    pd.Series(texts, name="title").to_csv(folder / "new.csv", index=False)
+    options["cache_dir"] = folder / scorer / "cli"
+    flags = [f"{flag(name)}={value}" for name, value in options.items()]
+    files = folder / "model", folder / "new.csv", "-o", folder / f"{scorer}.csv"
+    return seconds | {"cli": cli("classify", *files, *flags)}
+
+
 def server(options):
     """Every row asked of a server that takes 200 ms, 64 in flight, against scikit-llm."""
     train, _, test = parts_of_food()
-    texts = [f"{title} (lot {lot})" for lot in range(3) for title in test.title.unique()]
+    texts = [f"{title} (lot {lot})" for lot, title in enumerate([*test.title] * 5)]
     with slow_server() as url, tempfile.TemporaryDirectory() as folder:
         speeds = {}
         for scorer in ("lexical", "hybrid"):
-            clf = fitted(scorer, TASK, llm="openai:scripted", base_url=url, concurrency=IN_FLIGHT)
-            clf.set_params(decision="llm", ask="all", cache_dir=f"{folder}/{scorer}").explain(
-                "warm up"
-            )
-            frame, seconds = timed(clf.classify, texts)
-            speeds[scorer] = frame.attrs["summary"]["calls"] / seconds
-            show(
-                scorer=scorer,
-                requests_per_second=speeds[scorer],
-                of_possible=speeds[scorer] * DELAY / IN_FLIGHT,
-            )
+            for interface, seconds in asking_every_row(scorer, texts, url, Path(folder)).items():
+                speed = speeds[scorer, interface] = len(texts) / seconds
+                show(
+                    scorer=scorer,
+                    interface=interface,
+                    requests_per_second=speed,
+                    of_possible=speed * DELAY / IN_FLIGHT,
+                )
         train.to_csv(f"{folder}/train.csv")
         test.to_csv(f"{folder}/test.csv")
         peer = [peer_python(Path(options.peer_env)), ROOT / "benchmarks/scikit_llm_peer.py"]
@@ -154,7 +205,11 @@ def server(options):
             stderr=subprocess.DEVNULL,
         )
     for workers, speed in json.loads(output).items():
-        show(scikit_llm_workers=workers, rows_per_second=speed, ratio=speeds["hybrid"] / speed)
+        show(
+            scikit_llm_workers=workers,
+            rows_per_second=speed,
+            ratio=speeds["hybrid", "python"] / speed,
+        )
 
 
 def peer_python(folder):

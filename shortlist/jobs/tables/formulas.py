@@ -9,6 +9,8 @@ _NUMBER = re.compile(r"'* *[+-][.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?%? *")
 
 
 def guard(cell: str) -> str:
+    if cell[:1].isalnum():  # most cells, and far quicker than the pattern
+        return cell
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 

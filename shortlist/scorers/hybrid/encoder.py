@@ -169,6 +169,7 @@ def _onnx_network(path: Path) -> Network:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False  # it plans anew for every length of text
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     inputs, output = [item.name for item in session.get_inputs()], session.get_outputs()[0].name
 
