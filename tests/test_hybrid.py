@@ -11,10 +11,11 @@ import pandas as pd
 import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
-from shortlist import storage
+from shortlist import ShortlistClassifier, storage
 from shortlist.scorers.base import Target, TrainingSet
 from shortlist.scorers.hybrid import HybridScorer, LexicalScorer, examples
 from shortlist.texts import duplicate_groups
+from tests.corpus import corpus as synthetic
 
 both_scorers = pytest.mark.parametrize("scorer_class", [LexicalScorer, HybridScorer])
 
@@ -79,6 +80,14 @@ def test_a_row_alone_equals_the_row_in_a_batch(fitted):
         np.testing.assert_array_equal(arrays(scorer.score([queries[row]]))[0], together[row])
 
 
+def test_a_long_text_alone_equals_the_text_in_a_batch():
+    texts, labels = synthetic(24_000, classes=3)
+    documents = [" ".join(texts[start : start + 30]) for start in range(0, len(texts), 30)]
+    clf = ShortlistClassifier("lexical", coverage=None).fit(documents[:700], labels[:21_000:30])
+    alone = [clf.predict_proba([document])[0] for document in documents[700::10]]
+    assert (clf.predict_proba(documents[700:])[::10] == alone).all()
+
+
 def test_saved_and_pickled_scorers_score_the_same(fitted, tmp_path):
     scorer, queries = fitted
     storage.write(tmp_path / "scorer", scorer)
@@ -104,6 +113,8 @@ def test_similarity_is_one_for_equal_texts_and_low_for_unrelated(fitted):
 def test_fitting_ignores_the_hash_seed_and_imports_little():
     program = """
 import sys, numpy as np
+from shortlist import ShortlistClassifier
+from tests.corpus import corpus as synthetic
 from shortlist.scorers.base import Target, TrainingSet
 from shortlist.scorers.hybrid import LexicalScorer
 scorer, task = LexicalScorer(), Target(("a", "b"), ("", ""), np.array([0, 0, 1, 1]))

@@ -14,6 +14,8 @@ from huggingface_hub import hf_hub_download
 from shortlist.errors import ShortlistError
 from shortlist.scorers.base import Target, TrainingSet
 from shortlist.scorers.hybrid import HybridScorer
+from shortlist.scorers.hybrid.encoder import SentenceEncoder
+from shortlist.scorers.memo import shared_memo
 
 DATA = TrainingSet(
     ["my dog barks", "the train is late"],
@@ -145,3 +147,18 @@ def test_a_torch_encoder_runs_from_safetensors():
     assert probabilities(scorer).diagonal().min() > 0.6
     copy = HybridScorer.from_state(scorer.state())
     np.testing.assert_array_equal(probabilities(copy), probabilities(scorer))
+
+
+def test_scorers_share_an_encoders_work_and_score_as_they_would_alone(default, folder, monkeypatch):
+    expected, encoded, encode = probabilities(default), [], SentenceEncoder._token_states
+    monkeypatch.setattr(
+        SentenceEncoder,
+        "_token_states",
+        lambda self, text: encoded.append(text) or encode(self, text),
+    )
+    with shared_memo():
+        for encoder in None, None, folder:
+            assert (probabilities(fitted(encoder)) == expected).all()
+    assert encoded.count(QUERIES[0]) == 2  # once for each source
+    probabilities(default)
+    assert encoded.count(QUERIES[0]) == 3

@@ -98,7 +98,7 @@ class LabelPowerset:
     def fit(
         cls, probabilities: np.ndarray, y: np.ndarray, coverage: float, training_y: np.ndarray
     ) -> Self:
-        labelsets = np.unique(training_y, axis=0)
+        labelsets = distinct_rows(training_y)
         column = {labelset.tobytes(): number for number, labelset in enumerate(labelsets)}
         true = np.array([column.get(row.tobytes(), -1) for row in y])
         scores = _surprise(probabilities, labelsets)[np.arange(len(y)), true]
@@ -113,6 +113,13 @@ class LabelPowerset:
         return self.candidates(probabilities).astype(np.float32) @ self.labelsets > 0
 
 
+def distinct_rows(y: np.ndarray) -> np.ndarray:
+    """As `np.unique(y, axis=0)`, which is slow on wide rows."""
+    first = {row.tobytes(): number for number, row in enumerate(np.packbits(y, axis=1))}
+    return y[[first[key] for key in sorted(first)]]
+
+
 def _surprise(probabilities: np.ndarray, labelsets: np.ndarray) -> np.ndarray:
     p = np.clip(np.asarray(probabilities, dtype=np.float64), 1e-12, 1 - 1e-12)
-    return -(np.log(p) @ labelsets.T + np.log1p(-p) @ ~labelsets.T)
+    absent = np.log1p(-p)
+    return (absent - np.log(p)) @ labelsets.T.astype(np.float64) - absent.sum(axis=1, keepdims=True)

@@ -2,11 +2,13 @@
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import bdtr, betaincinv
 
 
+@lru_cache(maxsize=128)
 def _exact(coverage: float) -> Fraction:
     # In floats 20 * 0.95 need not be 19, and the ceiling would then be one rank off.
     return Fraction(coverage).limit_denominator(10**9)

@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from shortlist.conformal.multilabel import BinaryRelevance, LabelPowerset, SharedThreshold
+from shortlist.conformal.multilabel import (
+    BinaryRelevance,
+    LabelPowerset,
+    SharedThreshold,
+    distinct_rows,
+)
 from shortlist.eval.judged import Answers
 from shortlist.eval.metrics import set_measures
 from shortlist.model.calibrating import CalibrationScores, score_rows
@@ -69,7 +74,7 @@ def _methods(task: Task, probabilities: np.ndarray, truth: Truth) -> dict[str, C
         "joint": partial(SharedThreshold.joint, *held, delta=delta, unseen=truth.unseen),
         "instance reproduction": partial(SharedThreshold.instance_reproduction, *held),
     }
-    label_sets = np.unique(task.y, axis=0)
+    label_sets = distinct_rows(task.y)
     if len(label_sets) * max(len(probabilities), _MOST_ROWS) <= _MOST_POWERSET_CELLS:
         methods["powerset"] = partial(LabelPowerset.fit, *held, training_y=label_sets)
     return methods

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata
 
 from shortlist.eval.judged import Judged
 
@@ -86,11 +86,10 @@ def per_class(judged: Judged) -> pd.DataFrame:
     )
     if judged.probabilities is not None:
         frame["accuracy"] = 1 - (support + guesses - 2 * hits) / truth.shape[0]
-        columns = zip(truth.astype(bool).toarray().T, judged.probabilities.T, strict=True)
-        frame["auc"] = [
-            roc_auc_score(true, scores) if 0 < true.sum() < len(true) else np.nan
-            for true, scores in columns
-        ]
+        # Mann-Whitney's U, for all labels at once.
+        ranks = (truth * rankdata(judged.probabilities, axis=0)).sum(axis=0)
+        pairs = pd.Series(support * (truth.shape[0] - support.astype(float)))
+        frame["auc"] = (ranks - support * (support + 1.0) / 2) / pairs.where(pairs > 0)
     return frame
 
 

@@ -1,6 +1,6 @@
 """Texts to the signals of every task: the part of the scorer that holds the training texts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import hstack
 
+from shortlist.process import single_threaded_blas
 from shortlist.scorers.base import Progress, State, Target
 from shortlist.scorers.hybrid import encoder as embedding
 from shortlist.scorers.hybrid.encoder import SentenceEncoder
@@ -16,9 +17,13 @@ from shortlist.scorers.hybrid.ngrams import Vocabulary
 from shortlist.scorers.hybrid.ridge import Ridge, noise_factor, solve
 from shortlist.scorers.hybrid.signals import Layout, Signals
 from shortlist.scorers.hybrid.threads import gather
-from shortlist.scorers.hybrid.views import VIEWS, Batch, Reference, class_texts, overall
+from shortlist.scorers.hybrid.views import VIEWS, Batch, Reference, View, class_texts, overall
+
+# Example numbers to a new array of their cosines with the pool.
+Cosines = Callable[[np.ndarray], np.ndarray]
 
 _PROGRESS_TEXTS = 1024
+_MOST_KEPT_COSINES = 125_000_000  # half a gigabyte
 # Ranking texts for one label wants smoother scores than the least squared error gives.
 _MULTI_LABEL_SMOOTHING = 3
 
@@ -78,20 +83,21 @@ class Evidence:
         pool = encoded.take(in_pool).reference(vocabulary)
         self = cls(encoder, vocabulary, pool, names, layouts, [])
 
-        ridge_scores, n_views = [], 2 if encoder else 1
-        for view in range(n_views):
-            progress("Fitting", view, n_views)
-            ridge_scores.append(self._fit_ridge(view, examples, targets, encoded, held))
-        progress("Fitting", n_views, n_views)
+        progress("Fitting", 0, 1)
+        to_pool, ridge_scores = self._example_cosines(encoded), []
+        for number, (view, cosines) in enumerate(zip(VIEWS, to_pool, strict=False), 1):
+            ridge_scores.append(self._fit_ridge(view, cosines, examples, targets, held))
+            progress("Fitting", number, len(to_pool))
 
         def compare(rows: slice) -> list[np.ndarray]:
-            cosines, likeness = self._compare(left_out, rows)
-            similarity = overall(cosines)
+            likeness = self._likeness(left_out.batch(rows, vocabulary), left_out, rows)
+            similarity = overall([cosines(held[rows]) for cosines in to_pool])
             similarity[held[rows, None] == in_pool] = 0
             by_class = [layout.nearest(similarity) for layout in layouts]
             return [similarity.max(axis=1), *by_class, *likeness]
 
-        nearest, *arrays = gather(compare, left_out.texts)
+        with single_threaded_blas:
+            nearest, *arrays = gather(compare, left_out.texts)
         by_class, likeness = arrays[: len(layouts)], arrays[len(layouts) :]
         signals = [
             layout.signals(ridge_scores, own, likeness)
@@ -101,7 +107,8 @@ class Evidence:
 
     def signals(self, encoded: Encoded, rows: slice) -> tuple[list[Signals], np.ndarray]:
         """Each task's signals, and the similarity to the pool."""
-        cosines, likeness = self._compare(encoded, rows)
+        batch = encoded.batch(rows, self.vocabulary)
+        cosines, likeness = self.pool.cosines(batch), self._likeness(batch, encoded, rows)
         ridge_scores = [
             ridge.scores(view.kernel(values[:, : len(ridge.coefficients)]))
             for view, ridge, values in zip(VIEWS, self.ridges, cosines, strict=False)
@@ -112,36 +119,38 @@ class Evidence:
             for layout in self.layouts
         ], similarity
 
-    def _compare(self, encoded: Encoded, rows: slice) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        batch = encoded.batch(rows, self.vocabulary)
-        likeness = self.names.likeness(batch)
-        if encoded.name_matches is not None:
-            likeness.append(encoded.name_matches[rows])
-        return self.pool.cosines(batch), likeness
+    def _likeness(self, batch: Batch, encoded: Encoded, rows: slice) -> list[np.ndarray]:
+        matches = [] if encoded.name_matches is None else [encoded.name_matches[rows]]
+        return self.names.likeness(batch) + matches
+
+    def _example_cosines(self, examples: Encoded) -> list[Cosines]:
+        """One a view. Fitting needs each row twice or more, so n-grams' are kept where they fit."""
+
+        def lexical(rows: np.ndarray) -> np.ndarray:
+            texts, vectors = examples.take(rows).texts, self.vocabulary.vectors
+            return gather(lambda part: [self.pool.index.cosines(vectors(texts[part]))], texts)[0]
+
+        count, views = len(examples.texts), list[Cosines]([lexical])
+        if count * len(self.pool.index.norms) <= _MOST_KEPT_COSINES:
+            views = [lexical(np.arange(count)).__getitem__]
+        own, pool = examples.embeddings, self.pool.embeddings
+        if own is not None and pool is not None:
+            views.append(lambda rows: embedding.cosines(own[rows], pool))
+        return views
 
     def _fit_ridge(
         self,
-        number: int,
+        view: View,
+        cosines: Cosines,
         examples: Examples,
         targets: Sequence[Target],
-        encoded: Encoded,
         held: np.ndarray,
     ) -> np.ndarray:
         """Adds one view's ridge, and gives its left-out scores."""
-        view, n_landmarks = VIEWS[number], examples.n_landmarks
+        n_landmarks = examples.n_landmarks
 
         def kernel(rows: np.ndarray) -> np.ndarray:
-            part = encoded.take(rows)
-            if number and part.embeddings is not None and self.pool.embeddings is not None:
-                cosines = embedding.cosines(part.embeddings, self.pool.embeddings)
-            else:
-                [cosines] = gather(
-                    lambda rows: [
-                        self.pool.index.cosines(part.batch(rows, self.vocabulary).ngrams)
-                    ],
-                    part.texts,
-                )
-            return view.kernel(cosines[:, :n_landmarks])
+            return view.kernel(cosines(rows)[:, :n_landmarks])
 
         # Tasks that are labelled on the same examples share one solve.
         patterns: dict[tuple[bytes, bool], list[int]] = {}

@@ -14,11 +14,13 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from shortlist.scorers.hybrid.sparse_rows import SparseRows
+
 MAX_CHARS = 10_000  # read from each text; bounds time and memory for whole documents
 CHAR_NGRAM = 4
 WORD_WEIGHT = 1.5  # of a whole word, against one of its character n-grams
 PAIR_WEIGHT = 0.5
-_CHUNK_CHARS = 40_000
+_CHUNK_CHARS = 100_000
 _CHUNK_ROWS = 256
 
 # Not \w, which would cut Indic and Arabic words at every vowel sign.
@@ -171,31 +173,17 @@ class Index:
 
     def cosines(self, vectors: Vectors) -> np.ndarray:
         """(texts, indexed texts) float32."""
-        terms = vectors.terms
+        terms, width = vectors.terms, self.postings.shape[1]
         places, known = _find(self.keys, terms.keys)
-        ngrams = _select(terms.ngrams, known, places, len(self.keys))
-        matches = _unsummed_product(ngrams, self.postings)
+        ngrams = SparseRows.of(terms.ngrams).with_columns(known, places)
+        matches = ngrams.product_sizes(self.postings)
         # Terms that match much are summed once into dense rows; the rest are scattered.
-        common = np.diff(matches.indptr) > matches.shape[1] // 4
-        dense = matches[np.flatnonzero(common)].toarray()
-        products = _select(terms.of_texts, common, np.cumsum(common) - 1, len(dense)) @ dense
-        rare = _select(terms.of_texts, ~common, np.arange(len(common)), len(common))
-        products += _unsummed_product(rare, matches).toarray()
+        common = matches > width // 4
+        dense = ngrams.with_rows(common).dense_product(self.postings, matches[common])
+        scattered = ngrams.with_rows(~common).unsummed_product(self.postings)
+        of_texts = SparseRows.of(terms.of_texts)
+        products = of_texts.with_columns(common, np.cumsum(common) - 1).matrix(len(dense)) @ dense
+        rare = of_texts.with_columns(~common, np.cumsum(~common) - 1)
+        products += rare.unsummed_product(scattered).toarray()
         products /= vectors.norms[:, None]
         return products
-
-
-def _select(matrix: csr_array, keep: np.ndarray, renumbered: np.ndarray, width: int) -> csr_array:
-    """Keep some columns under new numbers, with each row's entries in the order they had."""
-    kept = keep[matrix.indices]
-    starts = np.concatenate([[0], np.cumsum(kept)]).astype(np.int32)[matrix.indptr]
-    columns = renumbered[matrix.indices[kept]].astype(np.int32)
-    return csr_array((matrix.data[kept], columns, starts), (matrix.shape[0], width))
-
-
-def _unsummed_product(left: csr_array, right: csr_array) -> csr_array:
-    """`left @ right` with repeated entries left unsummed, which is several times faster."""
-    rows = right[left.indices]
-    rows.data *= np.repeat(left.data, np.diff(rows.indptr))
-    shape = left.shape[0], right.shape[1]
-    return csr_array((rows.data, rows.indices, rows.indptr[left.indptr]), shape)
