@@ -30,6 +30,7 @@ from tests.cli_support import (
 )
 from tests.scripted_server import ScriptedServer
 
+SMALL_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAVY = ("numpy", "pandas", "scipy", "sklearn", "torch", "pyarrow", "nltk", "openai", "ray")
 
 
@@ -61,6 +62,26 @@ def test_a_job_with_no_llm_imports_nothing_for_one(model, tmp_path):
     titles = write_titles(tmp_path / "in.csv", 3)
     imported = imported_by(["classify", model, titles, "-o", tmp_path / "out.csv"])
     assert not imported & {"torch", "nltk", "openai", "ray", "sklearn"}
+
+
+def test_no_command_imports_torch_without_running_a_torch_model(tmp_path):
+    train, model = tmp_path / "train.csv", tmp_path / "m"
+    TRAIN.to_csv(train, index=False)
+    columns, titles = ["--text", "title", "--label", "hazard"], write_titles(tmp_path / "in.csv", 3)
+    with ScriptedServer(lambda body: "biological") as server:
+        asking = ["--llm", "openai:scripted", "--base-url", server.url, "--cache-dir", tmp_path]
+        imported = imported_by(
+            ["demo", "--llm", "none"],
+            ["fit", train, *columns, "-o", model],
+            ["calibrate", model, "--coverage", "0.8", "-o", tmp_path / "m2"],
+            ["weigh", model, *asking, "-o", tmp_path / "m3"],
+            ["classify", model, titles, *asking, "-o", tmp_path / "out.csv"],
+            ["classify", model, titles, "--dry-run", "--llm", f"local:{SMALL_LLM}"],
+            ["explain", model, "Glass in jam", *asking],
+            ["evaluate", model, train],
+            ["compare", train, *columns, "--folds", "2", "-o", tmp_path / "compared"],
+        )
+    assert "torch" not in imported
 
 
 def test_version():
