@@ -114,6 +114,7 @@ def test_each_label_is_covered_and_a_rare_one_is_named():
     with pytest.warns(ShortlistWarning) as caught:
         clf = fitted(coverage=0.9)
     assert any("too rare" in str(w.message) and "rare (" in str(w.message) for w in caught)
+    assert "promised less: 1 of the labels" in clf.report_["tasks"]["labels"]["guarantee"]
     sets = clf.predict_set(NEW)
     for promise in clf.report_["tasks"]["labels"]["labels"]:
         name = promise["label"]

@@ -82,10 +82,12 @@ def guarantee(task: Task) -> str:
         "mondrian": f"The set holds the true label for {level} of each common class's rows, "
         "and of the rare classes' rows together",
     }.get(calibration.method, f"The set holds the true label for {level} of rows")
+    short = sum(promise["too_rare"] for promise in _label_promises(task, calibration))
+    but = f" Too rare for that, and promised less: {short:,} of the labels." if short else ""
     if calibration.delta is not None:
-        return f"{claim}, with {100 * (1 - calibration.delta):g}% confidence."
+        return f"{claim}, with {100 * (1 - calibration.delta):g}% confidence.{but}"
     if calibration.method in ("label", "mondrian"):
-        return f"{claim}, on average."
+        return f"{claim}, on average.{but}"
     sure = level_of(rank_for(rows, calibration.coverage), rows, DEFAULT_DELTA)
     return f"{claim}, on average (at least {sure:.1%} with 95% confidence)."
 
