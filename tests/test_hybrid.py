@@ -113,8 +113,6 @@ def test_similarity_is_one_for_equal_texts_and_low_for_unrelated(fitted):
 def test_fitting_ignores_the_hash_seed_and_imports_little():
     program = """
 import sys, numpy as np
-from shortlist import ShortlistClassifier
-from tests.corpus import corpus as synthetic
 from shortlist.scorers.base import Target, TrainingSet
 from shortlist.scorers.hybrid import LexicalScorer
 scorer, task = LexicalScorer(), Target(("a", "b"), ("", ""), np.array([0, 0, 1, 1]))
