@@ -44,9 +44,10 @@ def recipe_cases():
         yield task, *parts_of_food(), "title", task, coverage
     comments = read("jigsaw", "train")
     long = comments[comments.comment_text.str.len() > 500]
+    long = long.assign(offences=long.toxic + long.insult)  # the recipe needs three classes
     for name, rows, text, label in (
         ("banking77", read("banking77", "train"), "text", "label"),
-        ("long comments", long, "comment_text", "toxic"),
+        ("long comments", long, "comment_text", "offences"),
     ):
         test, calibration, train = split(rows, 1000, 565)
         yield name, train, calibration, test, text, label, 0.95
