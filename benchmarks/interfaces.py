@@ -96,12 +96,13 @@ def small(options):
 
 
 def large(options):
-    """100,000 rows to classify and, for short texts with one of 1,000 labels, to fit on."""
+    """100,000 rows to classify and, for short texts in 1,000 classes, to fit and compare on."""
     for case, folder in cases(options):
         cli("fit", *case.arguments(case.table(TRAINING_ROWS, 0), folder), "-o", folder / "model")
         time_classify(case, options.most, folder)
         if case == Case(case.scorer, 1_000):
             time_fit(case, options.most, folder)
+            time_compare(case, options.most, folder)
 
 
 if __name__ == "__main__":
