@@ -17,7 +17,7 @@ import pandas as pd
 from shortlist.errors import ShortlistWarning
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT))  # for the scripted server and LLMs in tests/
+sys.path.insert(0, str(ROOT))  # for the scripted server and LLMs in testbed/
 SHARED = Path(os.environ.get("SHORTLIST_BENCHMARK_FILES", ROOT.parent / "shared"))
 FOOD_COVERAGE = {"hazard-category": 0.95, "product-category": 0.95, "hazard": 0.8, "product": 0.8}
 

@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.cli_support import (
+from testbed.cli import (
     EVERY_REPLY,
     fit_sample,
     kill_a_ray_worker,
@@ -28,7 +28,7 @@ from tests.cli_support import (
     wait_until,
     write_titles,
 )
-from tests.scripted_server import CUT, HANG, Error, ScriptedServer
+from testbed.scripted_server import CUT, HANG, Error, ScriptedServer
 
 # A child's peak memory starts at its parent's, so a bare Python stands between them.
 _MEASURE = """

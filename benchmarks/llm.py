@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 
 from shortlist import ShortlistClassifier
 from shortlist.prompting.fusion import fit_fusion
-from tests.corpus import Scripted, always_wrong, at_random, query_of
+from testbed.corpus import Scripted, always_wrong, at_random, query_of
 
 TASK = "product-category"
 

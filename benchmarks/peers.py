@@ -20,7 +20,7 @@ from langchain_core.vectorstores import InMemoryVectorStore
 from shortlist import ShortlistClassifier
 from shortlist.cli.options import flag
 from shortlist.langchain import as_runnable
-from tests.scripted_server import ScriptedServer, choices_of, obeying
+from testbed.scripted_server import ScriptedServer, choices_of, obeying
 
 TASK = "product-category"
 DELAY, IN_FLIGHT = 0.2, 64

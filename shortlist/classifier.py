@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistWarning
 from shortlist.labeller import Labeller
 from shortlist.model.inputs import rows_for
 from shortlist.pipeline.estimate import estimate
 from shortlist.pipeline.outcome import DETAILS, FIELDS, TaskOutcome, to_frame
 from shortlist.pipeline.run import Run
-from shortlist.texts import as_texts
 
 _CHUNK_ROWS = 4_096
 

@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -33,3 +34,29 @@ def require_extra(extra: str, *modules: str) -> None:
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ShortlistError(f"Unknown {option} {value!r}. Choose one of: {', '.join(choices)}.")
+
+
+_OTHER_FLAGS = {"random_state": "--seed"}
+_as_flags = False
+
+
+def flag(name: str) -> str:
+    return _OTHER_FLAGS.get(name, "--" + name.replace("_", "-"))
+
+
+def option_name(name: str, value: object = None) -> str:
+    """An option as this user types it, for a message: `max_error=0.05` or `--max-error 0.05`."""
+    if not _as_flags:
+        return name if value is None else f"{name}={value!r}"
+    return flag(name) if value is None or value is True else f"{flag(name)} {value}"
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    """For the command line. It holds in every thread, since LLM calls run in the background."""
+    global _as_flags
+    before, _as_flags = _as_flags, True
+    try:
+        yield
+    finally:
+        _as_flags = before

@@ -10,22 +10,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from shortlist.data.labels import indicator_names
+from shortlist.data.texts import as_text
 from shortlist.errors import ShortlistError, ShortlistWarning, require_choice
-from shortlist.labels import indicator_names
+from shortlist.llm.options import LLMOptions
 from shortlist.model import inputs
 from shortlist.model.calibrating import Promise, calibrate
 from shortlist.model.file import ModelFile
 from shortlist.model.model import Model
 from shortlist.model.schema import find_schemas
 from shortlist.model.training import Recipe, train
+from shortlist.options import PromptOptions
 from shortlist.pipeline.explain import explain
 from shortlist.pipeline.memory import Memory
 from shortlist.pipeline.run import Plan, Run
 from shortlist.pipeline.weighing import Weighing
-from shortlist.prompting.options import LLMOptions
+from shortlist.retrievers.strategies import STRATEGIES
 from shortlist.scorers.base import Progress, no_progress
-from shortlist.settings import Settings
-from shortlist.texts import as_text
 
 _OF_TRAINING = ("scorer", "task", "multi_label", "none_label", "random_state")
 _OF_SETS = ("coverage", "conformal", "delta", "guarantee")
@@ -217,8 +218,11 @@ class Labeller:
             warnings.warn(message, ShortlistWarning, stacklevel=3)
         return self
 
-    def _settings(self) -> Settings:
-        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+    def _settings(self) -> PromptOptions:
+        require_choice("strategy", self.strategy, STRATEGIES)
+        return PromptOptions(
+            **{field.name: getattr(self, field.name) for field in fields(PromptOptions)}
+        )
 
     def _promise(self, tasks: Sequence[str], multi_label: bool) -> Promise:
         return inputs.promise_of(

@@ -11,7 +11,7 @@ import pytest
 
 from shortlist import ShortlistClassifier, ShortlistError, load
 from shortlist.errors import ShortlistWarning
-from tests.corpus import corpus, shots_of
+from testbed.corpus import corpus, shots_of
 
 TEXTS, LABELS = corpus(600)
 NEW, NEW_LABELS = corpus(300, seed=1)

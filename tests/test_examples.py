@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 
 from shortlist.datasets import load_sample
-from tests.scripted_server import ScriptedServer, choices_of, obeying
+from testbed.scripted_server import ScriptedServer, choices_of, obeying
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"(<!-- not run\b[^\n]*-->\s*)?^ *```python\n(.*?)^ *```", re.M | re.S)

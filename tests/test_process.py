@@ -6,7 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from shortlist import JobStopped, ShortlistClassifier
-from tests.corpus import corpus
+from testbed.corpus import corpus
 
 
 def settings():

@@ -20,7 +20,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from shortlist import ShortlistClassifier
 from shortlist.datasets import load_sample
-from tests.scripted_server import ScriptedServer, choices_of, obeying
+from testbed.scripted_server import ScriptedServer, choices_of, obeying
 
 pytestmark = pytest.mark.filterwarnings("ignore::shortlist.errors.ShortlistWarning")
 

@@ -125,8 +125,8 @@ def _coverages(values: list[str], tasks: list[str]) -> dict[str, list[Any]]:
 
 
 def _print_bills(bills: "pd.DataFrame", as_json: bool) -> None:
+    from shortlist.data.cells import plain
     from shortlist.eval.setups import Setup
-    from shortlist.jobs.tables.cells import plain
 
     lines = plain(bills.to_dict("records"))
     total = {key: int(bills[key].sum()) for key in ("calls", "prompt_tokens", "reply_tokens")}

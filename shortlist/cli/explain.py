@@ -23,8 +23,8 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show every stage for one text: probabilities, set, prompt, reply and decision."""
+    from shortlist.data.texts import as_text
     from shortlist.labeller import Labeller
-    from shortlist.texts import as_text
 
     labeller, text = Labeller.load(model, **parameters), as_text(text)
     explained = labeller.explain(text)

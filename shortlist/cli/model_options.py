@@ -53,7 +53,7 @@ class ModelOptions:
 
     @property
     def tasks(self) -> list[str]:
-        from shortlist.labels import MULTI_LABEL_TASK
+        from shortlist.data.labels import MULTI_LABEL_TASK
 
         return [MULTI_LABEL_TASK] if self.multi_label else self.label
 

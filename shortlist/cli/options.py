@@ -11,9 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from shortlist.errors import ShortlistError
-from shortlist.prompting.options import FORMS, LLMOptions
-from shortlist.settings import CHOICES
+from shortlist.llm.options import FORMS, LLMOptions
+from shortlist.options import PromptOptions
 
+CHOICES = {name: each.choices for name, each in PromptOptions.declared().items()}
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model file, as `fit` writes it.")
 ]
@@ -56,7 +57,7 @@ _PANELS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "request": (str, "JSON", "Further request parameters, as a JSON object."),
     },
     "Prompt": {
-        "strategy": (str, "NAME", f"Classes to show: {', '.join(CHOICES['strategy'])}."),
+        "strategy": (str, "NAME", "Classes to show: conf, all, limit, top-k, nearest."),
         "shots": (str, "", "Which examples of a class to show. Default: similar."),
         "shot_order": (str, "", "Where the likeliest class stands. Default: last."),
         "top_k": (int, "N", "The k of the top-k and nearest strategies. Default: 5."),

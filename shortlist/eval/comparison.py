@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from shortlist.data.cells import plain
 from shortlist.eval import curves, recommending
 from shortlist.eval.judged import Judged, pooled
 from shortlist.eval.metrics import METRICS, measure, measure_thirds, per_class
 from shortlist.eval.running import Experiment, FoldResult
 from shortlist.eval.setups import MIN_MAX, SETUP_COLUMNS, Setup
 from shortlist.jobs.tables import write_table
-from shortlist.jobs.tables.cells import plain
 from shortlist.pipeline.outcome import FIELDS
 
 OK, OUT_OF_REACH, TOO_LONG = "ok", "coverage out of reach", "does not fit the context"

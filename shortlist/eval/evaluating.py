@@ -11,12 +11,12 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from shortlist.classifier import ShortlistClassifier
+from shortlist.data.cells import plain
 from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.eval.judged import Answers, Judged, judge
 from shortlist.eval.metrics import METRICS, measure, per_class
 from shortlist.eval.semeval import pair_scores
 from shortlist.files import atomic_path
-from shortlist.jobs.tables.cells import plain
 from shortlist.model.inputs import rows_for
 from shortlist.model.model import Model, Rows
 from shortlist.model.task import Task

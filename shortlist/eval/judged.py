@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from shortlist.labels import Classes, Label
+from shortlist.data.labels import Classes, Label
+from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Rows
 from shortlist.pipeline.outcome import FIELDS, TaskOutcome
 from shortlist.pipeline.prompter import Case
 from shortlist.pipeline.run import Run
-from shortlist.prompting.backends.base import Reply
 from shortlist.scorers.base import Progress
 
 _CHUNK_ROWS = 2_048

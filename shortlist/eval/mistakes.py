@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shortlist.data.labels import Label
 from shortlist.eval.judged import Judged
 from shortlist.evidence import Evidence
-from shortlist.labels import Label
 
 _MOST_PAIRS, _EXAMPLES, _LONGEST_EXAMPLE = 8, 2, 300
 _MOST_ROWS_SEARCHED = 2_000

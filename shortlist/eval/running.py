@@ -19,11 +19,11 @@ from shortlist.eval.semeval import PAIRS, pair_scores
 from shortlist.eval.setups import MIN_MAX, NO_LLM, Asking, Setup, level_name
 from shortlist.eval.splits import Fold
 from shortlist.eval.study import Study
+from shortlist.llm.client import LLM
 from shortlist.model.coverage import Request
 from shortlist.pipeline.estimate import estimate
 from shortlist.pipeline.run import Run
 from shortlist.pipeline.weighing import Weighing
-from shortlist.prompting.client import LLM
 from shortlist.scorers.base import Progress
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from shortlist.classifier import ShortlistClassifier
 from shortlist.errors import ShortlistError
+from shortlist.llm.client import LLM
+from shortlist.llm.options import LLMOptions
 from shortlist.model.coverage import Request
-from shortlist.prompting.client import LLM
-from shortlist.prompting.options import LLMOptions
+from shortlist.options import PromptOptions
 from shortlist.prompting.render import PromptTemplate
 from shortlist.scorers import make_scorer
-from shortlist.settings import Settings
 
 DEFAULT_SCORERS = ("hybrid", "lexical", "bow-svm")
 NO_LLM = "none"
@@ -77,7 +77,7 @@ def askings(
 ) -> list[Asking]:
     """No LLM comes first. Every strategy gets the built-in template, and each of the user's."""
     for strategy, decision in product(strategies, decisions):
-        Settings(strategy=strategy, decision=decision)
+        PromptOptions(strategy=strategy, decision=decision)
     for template in templates:
         PromptTemplate(template, multi_label)
     crossed = product(llms, strategies, ["", *map(str, templates)], decisions)

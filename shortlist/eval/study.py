@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from shortlist.classifier import ShortlistClassifier
+from shortlist.data.labels import indicator_names
 from shortlist.errors import ShortlistError, require_choice
 from shortlist.eval import splits
 from shortlist.eval.judged import Answers
 from shortlist.eval.splits import Fold
-from shortlist.labels import indicator_names
 from shortlist.model import inputs
 from shortlist.model.calibrating import Promise
 from shortlist.model.coverage import Request, coverage_requests, for_each_task, obstacle

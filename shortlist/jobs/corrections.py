@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import pandas as pd
 
+from shortlist.data.texts import as_text
 from shortlist.errors import ShortlistError
 from shortlist.jobs.inputs import joined_texts, open_texts
 from shortlist.jobs.tables import open_table
 from shortlist.jobs.tables.header import fold, is_blank
-from shortlist.texts import as_text
 
 CHECKED = "checked"
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from shortlist.data.texts import as_text
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import open_table
 from shortlist.jobs.tables.header import fold
 from shortlist.jobs.tables.text import TextFile
-from shortlist.texts import as_text
 
 
 def read_descriptions(source: str, tasks: Sequence[str]) -> dict[Any, Any]:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from shortlist.data.limits import MAX_TRAINING_ROWS
+from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import Table, open_table
 from shortlist.jobs.tables.header import fold
-from shortlist.limits import MAX_TRAINING_ROWS
-from shortlist.texts import as_texts
 
 if TYPE_CHECKING:
     from shortlist.model.model import Model

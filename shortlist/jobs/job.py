@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from shortlist.data.texts import as_texts
 from shortlist.files import atomic_path
 from shortlist.jobs.columns import Columns, added_fields, fit_evidence, refuse_clashes
 from shortlist.jobs.corrections import corrections_guard
@@ -20,7 +21,6 @@ from shortlist.labeller import Labeller
 from shortlist.pipeline.estimate import estimate
 from shortlist.pipeline.run import Run
 from shortlist.scorers.base import Progress, no_progress
-from shortlist.texts import as_texts
 
 CHUNK_ROWS = 2_048
 

@@ -10,9 +10,9 @@ from langchain_core.messages import BaseMessage
 from sklearn.utils.validation import check_is_fitted
 
 from shortlist.classifier import ShortlistClassifier
+from shortlist.data.texts import as_text, as_texts
 from shortlist.errors import ShortlistError
 from shortlist.model.model import Model
-from shortlist.texts import as_text, as_texts
 
 _USUAL_KEYS = ("text", "input", "query", "question", "page_content")
 

@@ -9,8 +9,8 @@ from typing import Any
 from langchain_core.example_selectors import BaseExampleSelector
 
 from shortlist.classifier import ShortlistClassifier
+from shortlist.data.labels import Label, label_columns
 from shortlist.errors import ShortlistError
-from shortlist.labels import Label, label_columns
 from shortlist.langchain.escaping import escape_for_caller
 from shortlist.langchain.inputs import model_of, text_of
 from shortlist.langchain.shots import LabelledText, cut_to, find_shots, require_count, task_number

@@ -8,8 +8,8 @@ from numbers import Integral
 import numpy as np
 
 from shortlist.classifier import ShortlistClassifier
+from shortlist.data.labels import Label
 from shortlist.errors import ShortlistError, require_choice
-from shortlist.labels import Label
 from shortlist.langchain.inputs import model_of
 from shortlist.pipeline.run import Run
 from shortlist.retrievers.strategies import FALLBACK_CLASSES, ranked_members

@@ -9,13 +9,13 @@ import numpy as np
 
 from shortlist.conformal.drift import DriftReference
 from shortlist.conformal.single import CrossSets
+from shortlist.data.texts import duplicate_groups
 from shortlist.errors import ShortlistError
 from shortlist.model.coverage import Request, automatic_level, require_possible
 from shortlist.model.model import Model, Rows, batches
 from shortlist.model.report import task_report
 from shortlist.model.scoring import TrainedScorer
 from shortlist.model.task import Calibration, Task, Truth
-from shortlist.texts import duplicate_groups
 
 _OVERLAP_MARGIN = 0.1
 

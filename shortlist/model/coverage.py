@@ -9,7 +9,7 @@ import numpy as np
 from shortlist.conformal.quantile import level_of, rows_needed
 from shortlist.errors import ShortlistError
 from shortlist.model.task import Task
-from shortlist.settings import require_share
+from shortlist.options import share as require_share
 
 AUTO_LEVELS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 AUTO_MEAN_SET_SIZE = 10

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shortlist import storage
 from shortlist.conformal.drift import DriftReference
 from shortlist.conformal.groups import GroupThreshold
 from shortlist.conformal.multilabel import BinaryRelevance, SharedThreshold
 from shortlist.conformal.single import CrossSets, MarginalSets, MondrianSets
-from shortlist.labels import Classes
+from shortlist.data.labels import Classes
+from shortlist.model import archive
 from shortlist.model.hierarchy import Link
 from shortlist.model.logistic import Logistic
 from shortlist.model.model import Model, Rows
@@ -26,11 +26,11 @@ class ModelFile:
     weighings: dict[str, dict[str, Any]]
 
     def write(self, path: Path) -> None:
-        storage.write(path, self)
+        archive.write(path, self)
 
     @staticmethod
     def read(path: Path) -> "ModelFile":
-        return storage.read(path, _RECORDS)
+        return archive.read(path, _RECORDS)
 
 
 _RECORDS = (

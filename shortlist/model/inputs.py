@@ -9,14 +9,14 @@ import pandas as pd
 
 from shortlist.conformal.multilabel import GUARANTEES
 from shortlist.conformal.single import METHODS
+from shortlist.data.labels import label_columns
+from shortlist.data.limits import MAX_TRAINING_ROWS
+from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError, require_choice
-from shortlist.labels import label_columns
-from shortlist.limits import MAX_TRAINING_ROWS
 from shortlist.model.calibrating import Promise, without_trained_on
 from shortlist.model.coverage import coverage_requests
 from shortlist.model.model import Model, Rows
-from shortlist.settings import require_share
-from shortlist.texts import as_texts
+from shortlist.options import share as require_share
 
 _FEW_CLASSES = 20
 
@@ -108,7 +108,7 @@ def text_column_names(X: Any) -> list[str]:
 
 def row_dates(dates: Any, rows: Rows) -> np.ndarray:
     """A date for each usable row."""
-    from shortlist.jobs.tables import parse_dates
+    from shortlist.data.dates import parse_dates
 
     values, usable = list(dates), rows.usable()
     if len(values) != len(rows):

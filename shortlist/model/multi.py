@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shortlist.conformal.multilabel import BinaryRelevance, SharedThreshold
-from shortlist.labels import Classes, Label
+from shortlist.data.labels import Classes, Label
 from shortlist.model.logistic import Logistic, log_odds
 from shortlist.model.task import Task, Truth, Tuning
 from shortlist.retrievers.strategies import ranked_members

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from shortlist.data.label_cells import JOINER
+from shortlist.data.labels import MULTI_LABEL_TASK, Classes, Label, as_label, label_key
+from shortlist.data.texts import as_text
 from shortlist.errors import ShortlistError
-from shortlist.label_cells import JOINER
-from shortlist.labels import MULTI_LABEL_TASK, Classes, Label, as_label, label_key
 from shortlist.model.coverage import for_each_task
 from shortlist.model.model import Rows
 from shortlist.model.multi import encode_label_lists
 from shortlist.scorers.base import Target
-from shortlist.texts import as_text
 
 _SAYS_NOTHING = {"label", MULTI_LABEL_TASK, "class", "target", "y"}
 _VERDICTS = {"ok", "okay", "yes", "no", "correct", "incorrect", "right", "wrong", "✓", "✔", "?"}

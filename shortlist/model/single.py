@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shortlist.conformal.single import MarginalSets, MondrianSets
-from shortlist.labels import UNLABELLED, Label
+from shortlist.data.labels import UNLABELLED, Label
 from shortlist.model.logistic import Logistic, log_odds
 from shortlist.model.task import Task, Truth, Tuning
 

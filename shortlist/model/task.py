@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shortlist.conformal.drift import DriftReference
-from shortlist.labels import Classes
+from shortlist.data.labels import Classes
 from shortlist.model.logistic import Logistic
 
 CONFIDENT = 0.9

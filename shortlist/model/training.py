@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shortlist.conformal.drift import DriftReference
+from shortlist.data.texts import duplicate_groups
 from shortlist.errors import ShortlistError
 from shortlist.model.calibrating import (
     CalibrationScores,
@@ -28,7 +29,6 @@ from shortlist.model.single import SingleLabelTask, fit_known_label_model
 from shortlist.model.task import Task, Truth, Tuning
 from shortlist.scorers.base import HeldOut, Progress, TrainingSet
 from shortlist.scorers.memo import shared_memo
-from shortlist.texts import duplicate_groups
 
 CALIBRATION_SHARE = 0.15
 MAX_CALIBRATION_ROWS = 2_000

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shortlist.llm.backends.base import Reply
 from shortlist.model.hierarchy import reconcile
 from shortlist.model.model import Model
 from shortlist.pipeline.outcome import TaskOutcome
 from shortlist.pipeline.prompter import Case, Prompter
-from shortlist.prompting.backends.base import Reply
 from shortlist.prompting.fusion import Fusion
 
 

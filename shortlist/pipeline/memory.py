@@ -3,12 +3,12 @@
 import threading
 from typing import TYPE_CHECKING, Any
 
+from shortlist.llm.options import LLMOptions
 from shortlist.pipeline.certifying import Certificate
 from shortlist.pipeline.weighing import Weighing
-from shortlist.prompting.options import LLMOptions
 
 if TYPE_CHECKING:
-    from shortlist.prompting.client import LLM
+    from shortlist.llm.client import LLM
 
 
 class Memory:
@@ -25,7 +25,7 @@ class Memory:
     def llm(self, spec: Any, options: LLMOptions) -> "LLM | None":
         if spec is None or (isinstance(spec, str) and spec == "none"):
             return None
-        from shortlist.prompting.client import LLM
+        from shortlist.llm.client import LLM
 
         with self.lock:
             if self._open is not None:

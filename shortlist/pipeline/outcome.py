@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Model
 from shortlist.model.task import Task, Truth
 from shortlist.pipeline.prompter import Case
-from shortlist.prompting.backends.base import Reply
 from shortlist.retrievers.strategies import ranked_members
 
 FIELDS = ("pred", "confidence", "set", "source", "failure", "review")

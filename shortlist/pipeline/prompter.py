@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shortlist.llm.backends.base import Question, Reply, estimate_tokens
 from shortlist.model.model import Model
-from shortlist.prompting.backends.base import Question, Reply, estimate_tokens
+from shortlist.options import PromptOptions
 from shortlist.prompting.fusion import evidence_from_likelihoods, evidence_from_pick
 from shortlist.prompting.render import Example, PromptTemplate, one_line
 from shortlist.retrievers.shots import Shot
@@ -18,10 +19,9 @@ from shortlist.retrievers.strategies import (
     Queries,
     Selection,
 )
-from shortlist.settings import Settings
 
 if TYPE_CHECKING:
-    from shortlist.prompting.client import LLM
+    from shortlist.llm.client import LLM
 
 MAX_SHOT_CHARS = 1_000
 
@@ -52,7 +52,7 @@ class Prompter(ABC):
     """One task's questions. `reach` is the lead, in log odds, that a reply can overturn."""
 
     def __init__(
-        self, model: Model, number: int, settings: Settings, llm: "LLM | None", offline: bool
+        self, model: Model, number: int, settings: PromptOptions, llm: "LLM | None", offline: bool
     ) -> None:
         self.task = model.tasks[number]
         self.template = PromptTemplate(settings.template, self.task.multi_label)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shortlist.model.model import BATCH_ROWS, Model
+from shortlist.options import PromptOptions
 from shortlist.pipeline.class_prompter import ClassPrompter
 from shortlist.pipeline.deciding import Batch
 from shortlist.pipeline.label_prompter import LabelPrompter
@@ -15,10 +16,9 @@ from shortlist.pipeline.tally import Tally
 from shortlist.pipeline.weighing import Trial
 from shortlist.prompting.fusion import Fusion
 from shortlist.retrievers.strategies import Queries, text_generator
-from shortlist.settings import Settings
 
 if TYPE_CHECKING:
-    from shortlist.prompting.client import LLM
+    from shortlist.llm.client import LLM
 
 _ASKING_BATCH_ROWS = 64  # small, so that an LLM always has work while the rest is scored
 
@@ -26,7 +26,9 @@ _ASKING_BATCH_ROWS = 64  # small, so that an LLM always has work while the rest 
 class Questions:
     """With `offline`, no server is asked for its context window."""
 
-    def __init__(self, model: Model, settings: Settings, llm: "LLM | None", offline: bool) -> None:
+    def __init__(
+        self, model: Model, settings: PromptOptions, llm: "LLM | None", offline: bool
+    ) -> None:
         self.model, self.settings, self.llm = model, settings, llm
         self.prompters = [
             (LabelPrompter if task.multi_label else ClassPrompter)(model, n, settings, llm, offline)

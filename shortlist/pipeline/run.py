@@ -6,7 +6,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
+from shortlist.llm.backends.base import Reply
+from shortlist.llm.usage import Usage
 from shortlist.model.model import Model
+from shortlist.options import PromptOptions
 from shortlist.pipeline.certifying import Certificate, certify
 from shortlist.pipeline.deciding import Batch, Policy, decide
 from shortlist.pipeline.memory import Memory
@@ -18,13 +21,10 @@ from shortlist.pipeline.tally import Tally
 from shortlist.pipeline.weighing import Weighing
 from shortlist.pipeline.weights import Weights
 from shortlist.process import rare_collections
-from shortlist.prompting.backends.base import Reply
-from shortlist.prompting.usage import Usage
 from shortlist.scorers.base import Progress, no_progress
-from shortlist.settings import Settings
 
 if TYPE_CHECKING:
-    from shortlist.prompting.client import LLM
+    from shortlist.llm.client import LLM
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Run:
     def __init__(
         self,
         model: Model,
-        settings: Settings,
+        settings: PromptOptions,
         llm: "LLM | None",
         memory: Memory,
         *,

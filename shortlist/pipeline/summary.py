@@ -4,10 +4,10 @@ import math
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from shortlist.llm.usage import Usage
 from shortlist.model.model import Model
 from shortlist.model.task import Task
 from shortlist.pipeline.tally import Tally
-from shortlist.prompting.usage import Usage
 
 if TYPE_CHECKING:
     from shortlist.pipeline.run import Plan

@@ -8,15 +8,15 @@ from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
+from shortlist.llm.backends.base import Reply
 from shortlist.pipeline.memory import Memory
 from shortlist.pipeline.prompter import Answer, Case, Prompter
 from shortlist.pipeline.questions import Questions
 from shortlist.pipeline.weighing import MOST_CALLS, Weighing
-from shortlist.prompting.backends.base import Reply
 from shortlist.scorers.base import Progress
 
 if TYPE_CHECKING:
-    from shortlist.prompting.client import LLM
+    from shortlist.llm.client import LLM
 
 logger = logging.getLogger("shortlist")
 _MAY_PASS = {"timeout", "server_error", "truncated"}

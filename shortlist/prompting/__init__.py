@@ -1,1 +1,1 @@
-"""Render, ask, parse and decide."""
+"""Prompts from Jinja templates, and labels from replies."""

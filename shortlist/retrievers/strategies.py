@@ -8,11 +8,12 @@ from operator import itemgetter
 
 import numpy as np
 
+from shortlist.options import PromptOptions
 from shortlist.retrievers.shots import SHOTS_PER_CLASS, Shot, ShotIndex
-from shortlist.settings import Settings
 
 # Shown where the set is empty, or the model has no sets.
 FALLBACK_CLASSES = 5
+STRATEGIES = ("conf", "all", "limit", "top-k", "nearest")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def ranked_members(probabilities: np.ndarray, sets: np.ndarray) -> list[list[int
 
 
 def select(
-    index: ShotIndex, queries: Queries, rows: Sequence[int], settings: Settings
+    index: ShotIndex, queries: Queries, rows: Sequence[int], settings: PromptOptions
 ) -> list[Selection]:
     """The classes and shots for each of `rows`."""
     if settings.strategy == "nearest":

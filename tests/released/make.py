@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shortlist import ShortlistClassifier, load
 from shortlist.datasets import load_sample
-from shortlist.storage import FORMAT_VERSION
+from shortlist.model.archive import FORMAT_VERSION
 
 TRAIN, NEW = load_sample()
 LOCAL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -21,10 +21,10 @@ from shortlist.jobs.cluster.starting import connected
 from shortlist.jobs.cluster.worker import Worker
 from shortlist.jobs.job import CHUNK_ROWS, Results, Work, run_locally
 from shortlist.jobs.watching import Status, watching
+from shortlist.llm.journal import journal_path
+from shortlist.llm.options import LLMOptions
+from shortlist.llm.usage import Usage
 from shortlist.pipeline.tally import Tally
-from shortlist.prompting.journal import journal_path
-from shortlist.prompting.options import LLMOptions
-from shortlist.prompting.usage import Usage
 
 FORMAT_VERSION = 1  # of the job's folder, whose name depends on it
 _USUAL_CHUNKS, _FEWEST_CHUNK_ROWS = 64, 32

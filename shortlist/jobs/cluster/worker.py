@@ -9,13 +9,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from shortlist.data.cells import plain
 from shortlist.errors import JobStopped, ShortlistError
 from shortlist.jobs.columns import Columns
-from shortlist.jobs.tables.cells import plain
+from shortlist.llm.journal import PASSING_FAILURES
+from shortlist.llm.usage import Usage
 from shortlist.pipeline.run import Plan, Run
 from shortlist.pipeline.tally import Tally
-from shortlist.prompting.journal import PASSING_FAILURES
-from shortlist.prompting.usage import Usage
 
 _SPENT = ("calls", "requests", "cached", "prompt_tokens", "reply_tokens", "cost")
 

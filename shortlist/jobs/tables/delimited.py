@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from shortlist.data.limits import MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables.formulas import is_our_output, unguard
 from shortlist.jobs.tables.grid import grid_table
 from shortlist.jobs.tables.header import HEAD_ROWS, Header, find_header
 from shortlist.jobs.tables.table import Table, check_lengths
 from shortlist.jobs.tables.text import TextFile
-from shortlist.limits import MAX_TEXT_CHARS
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\uffff"  # Not a character, so it splits nothing.

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shortlist.data.cells import as_text, encodable, plain
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.cells import as_text, encodable, plain
 from shortlist.jobs.tables.header import is_blank, unique_names
 from shortlist.jobs.tables.table import Row, Table, check_lengths, check_width
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from shortlist.data.limits import MAX_COLUMNS, MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables.header import fold
-from shortlist.limits import MAX_COLUMNS, MAX_TEXT_CHARS
 
 Row = Sequence[Any]
 

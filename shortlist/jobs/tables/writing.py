@@ -12,9 +12,9 @@ from typing import Any
 
 import pandas as pd
 
+from shortlist.data.cells import as_json, as_text, plain
 from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
-from shortlist.jobs.tables.cells import as_json, as_text, plain
 from shortlist.jobs.tables.formulas import guard
 from shortlist.jobs.tables.reading import DELIMITERS, JSON_LINES
 from shortlist.jobs.tables.table import Table

@@ -19,8 +19,8 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from shortlist.data.cells import as_text, encodable, plain
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.cells import as_text, encodable, plain
 from shortlist.jobs.tables.grid import grid_table
 from shortlist.jobs.tables.header import HEAD_ROWS, find_header, fold, is_blank
 from shortlist.jobs.tables.table import Table, check_lengths

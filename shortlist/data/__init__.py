@@ -1,0 +1,1 @@
+"""Rows, texts, labels, classes, duplicates and roles."""

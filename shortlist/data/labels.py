@@ -1,0 +1,169 @@
+"""Users' labels to class numbers and back."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from shortlist.data.label_cells import split_cells
+from shortlist.data.limits import MAX_CLASSES
+from shortlist.data.texts import as_text, is_missing
+from shortlist.errors import ShortlistError
+
+Label = str | int | float | bool
+UNLABELLED = -1
+UNSEEN = -2
+MULTI_LABEL_TASK = "labels"
+
+_YES = {"1", "1.0", "true", "yes", "y", "x"}
+_NO = {"0", "0.0", "false", "no", "n"}
+
+
+def as_label(value: Any) -> Label | None:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, list | tuple | set | np.ndarray):
+        raise ShortlistError(
+            f"The label {value!r} is a list. For several labels a row, set multi_label=True "
+            "(--multi-label)."
+        )
+    if is_missing(value):
+        return None
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # pandas turns whole numbers into floats beside a missing one
+    return value if isinstance(value, int | float) else as_text(value) or None
+
+
+def label_key(label: Label) -> str:
+    """Labels with one key are one class."""
+    return unicodedata.normalize("NFC", str(label)).strip().lower()
+
+
+def label_columns(y: Any, multi_label: bool) -> dict[str, list[Any]]:
+    """Each task's labels: a label or None a row, or for multi-label a list of labels or None."""
+    if y is None:
+        raise ShortlistError("This requires y to be passed, but the target y is None.")
+    y = _as_container(y)
+    if multi_label:
+        return {MULTI_LABEL_TASK: _label_lists(y)}
+    if isinstance(y, np.ndarray) and y.ndim == 2:
+        y = pd.DataFrame(y)
+    if not isinstance(y, pd.DataFrame):
+        name = getattr(y, "name", None)
+        return {"label" if name is None else str(name): [as_label(value) for value in y]}
+    if y.columns.has_duplicates:
+        raise ShortlistError(f"A label column is named twice in {list(y.columns)}. Name each once.")
+    return {str(name): [as_label(value) for value in y[name].tolist()] for name in y.columns}
+
+
+def _as_container(y: Any) -> Any:
+    if hasattr(y, "toarray"):
+        return y.toarray()
+    if isinstance(y, Mapping):
+        return pd.DataFrame(y)
+    if isinstance(y, str) or not (isinstance(y, Iterable) or hasattr(y, "__array__")):
+        raise ShortlistError(f"Expected a label for each text, and got {y!r}.")
+    return y if isinstance(y, Iterable) else np.asarray(y)
+
+
+def _is_zero_one_rows(y: Any) -> bool:
+    """Rows such as [0, 1, 0] mark labels, and do not name the labels 0 and 1."""
+    return (
+        isinstance(y, list | tuple)
+        and all(isinstance(row, list | tuple | np.ndarray) and set(row) <= {0, 1} for row in y)
+        and len({len(row) for row in y}) == 1
+        and len(y[0]) > 1
+    )
+
+
+def indicator_names(y: Any) -> list[Label] | None:
+    """The labels of a table with one 0/1 column a label; None for lists or joined names."""
+    y = np.array(y) if _is_zero_one_rows(y) else _as_container(y)
+    if isinstance(y, pd.DataFrame):
+        joined = y.shape[1] == 1 and not all(
+            _flag_key(v) in _YES | _NO | {""} for v in y.iloc[:, 0]
+        )
+        return None if joined else [as_label(name) or name for name in y.columns.tolist()]
+    if isinstance(y, np.ndarray) and y.ndim == 2 and y.dtype.kind in "biuf":
+        return list(range(y.shape[1]))
+    return None
+
+
+def _flag_key(value: Any) -> str:
+    return as_text(value).lower()
+
+
+def _label_lists(y: Any) -> list[list[Label] | None]:
+    names = indicator_names(y)
+    if names is None:
+        return [
+            [label for label in map(as_label, cell) if label is not None]
+            for cell in split_cells(list(y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y))
+        ]
+    rows = [[_flag_key(cell) for cell in row] for row in np.asarray(y, dtype=object).tolist()]
+    for row in rows:
+        for name, flag in zip(names, row, strict=True):
+            if flag and flag not in _YES and flag not in _NO:
+                raise ShortlistError(
+                    f"The label column {name!r} holds {flag!r}. Each of several multi-label "
+                    "columns must hold 0 or 1; or give one column of names joined by '|'."
+                )
+    # In a sheet that marks only what applies, a blank row has no label; beside zeros it is unknown.
+    writes_zeros = any(flag in _NO for row in rows for flag in row)
+    return [
+        [name for name, flag in zip(names, row, strict=True) if flag in _YES]
+        if any(row) or not writes_zeros
+        else None
+        for row in rows
+    ]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A task's labels, in the order of the probability columns."""
+
+    values: list[Label]
+
+    @classmethod
+    def of(cls, labels: Iterable[Label | None], task: str) -> tuple[Self, list[list[Label]]]:
+        """The sorted classes, each in its commonest spelling, and the merged spellings."""
+        spellings: dict[str, list[Label]] = defaultdict(list)
+        counts = Counter(labels)
+        for label, _ in counts.most_common():
+            if label is not None:
+                spellings[label_key(label)].append(label)
+        fractions = sum(isinstance(s[0], float) for s in spellings.values())
+        if 2 * fractions > counts.total():
+            raise ShortlistError(
+                f"The labels of {task!r} are continuous numbers, such as {next(iter(spellings))}. "
+                "Group them into classes."
+            )
+        if len(spellings) > MAX_CLASSES:
+            raise ShortlistError(
+                f"{task!r} has {len(spellings):,} classes, and the limit is {MAX_CLASSES:,}. "
+                "Check that it is the label column, or merge classes."
+            )
+        values = sorted((s[0] for s in spellings.values()), key=lambda v: (isinstance(v, str), v))
+        return cls(values), [s for s in spellings.values() if len(s) > 1]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {label_key(value): number for number, value in enumerate(self.values)}
+
+    def number(self, label: Label | None) -> int:
+        return UNLABELLED if label is None else self._numbers.get(label_key(label), UNSEEN)
+
+    def encode(self, labels: Sequence[Label | None]) -> np.ndarray:
+        return np.array([self.number(label) for label in labels], dtype=np.int64)
+
+    def array(self) -> np.ndarray:
+        numeric = not any(isinstance(value, str) for value in self.values)
+        return np.array(self.values, dtype=None if numeric else object)

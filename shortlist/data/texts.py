@@ -1,0 +1,71 @@
+"""Users' input to a list of texts."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shortlist.data.limits import MAX_TEXT_CHARS
+from shortlist.errors import ShortlistError
+
+_WORDS = re.compile(r"\w+")
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
+
+
+def as_text(value: Any) -> str:
+    """A cell as text: "" if it is blank."""
+    if not isinstance(value, str):
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        value = "" if is_missing(value) else str(value)
+    if len(value) > MAX_TEXT_CHARS:
+        raise ShortlistError(
+            f"The text {value[:40]!r}... has {len(value):,} characters, and the limit is "
+            f"{MAX_TEXT_CHARS:,}. Shorten or split it."
+        )
+    if not value.isascii():
+        # Half of a surrogate pair, as cut-off JSON holds, would stop a tokenizer.
+        value = value.encode(errors="replace").decode()
+    return value.strip()
+
+
+def as_texts(X: Any, columns: Sequence[str] = ()) -> list[str]:
+    """One text a row. A table's cells are joined: `columns` if it has them, else all."""
+    if hasattr(type(X), "toarray"):
+        raise ShortlistError("Got a sparse matrix. Pass the texts themselves, not their features.")
+    if not isinstance(X, Iterable) and hasattr(X, "__array__"):
+        X = np.asarray(X)
+    if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable):
+        raise ShortlistError(
+            f"Expected a list, array, Series or DataFrame of texts, and got {type(X).__name__}. "
+            "Wrap a single text in a list."
+        )
+    if isinstance(X, pd.DataFrame):
+        X = _text_columns(X, columns).to_numpy(dtype=object)
+    if isinstance(X, np.ndarray) and X.ndim == 2:
+        return [as_text("\n".join(filter(None, map(as_text, row)))) for row in X.tolist()]
+    return [as_text(value) for value in (X.tolist() if hasattr(X, "tolist") else X)]
+
+
+def _text_columns(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    named = frame.rename(columns=str)
+    if columns and set(columns) <= set(named.columns):
+        return named[list(columns)]
+    if columns and frame.shape[1] != len(columns):
+        raise ShortlistError(
+            f"The model was fitted on the columns {list(columns)}, and this table has "
+            f"{list(named.columns)}. Pass just the column that holds the text."
+        )
+    return frame
+
+
+def duplicate_groups(texts: Sequence[str]) -> np.ndarray:
+    """A number for each text, shared by those that differ only in case, spacing or punctuation."""
+    seen: dict[str, int] = {}
+    keys = (" ".join(_WORDS.findall(text.lower())) or text for text in texts)
+    return np.array([seen.setdefault(key, len(seen)) for key in keys], dtype=np.int64)

@@ -1,0 +1,1 @@
+"""Backends, retries, limits and the journal of replies."""

@@ -1,0 +1,153 @@
+"""What a server's error means for the row and for the job."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from shortlist.errors import JobStopped
+from shortlist.llm.backends.base import Reply, RequestFailed
+
+_LONGEST_MESSAGE = 400
+# A shorter value is a stand-in such as EMPTY, and hiding it everywhere would garble words.
+_SHORTEST_KEY = 8
+
+_SECRET_NAME = "API_?KEY|ADMIN_KEY|TOKEN$|SECRET"
+_NO_MONEY = (
+    "insufficient_quota|credit_balance_exhausted|usage_limit_exceeded|spend_limit_exceeded"
+    "|billing_not_active|billing_hard_limit|credit balance is too low"
+)
+_BAD_KEY = "invalid_api_key|api_key_invalid|api key not valid|pass a valid api key"
+_TOO_LONG = (
+    "context[ _](length|size|window)|maximum (model|prompt) length|string_above_max_length|too long"
+    "|input token count|request too large|too many tokens"
+)
+_FILTERED = "content[ _](filter|policy|management)|invalid_prompt|usage polic"
+_CUT_OFF = "output limit was reached"
+
+
+@dataclass(frozen=True)
+class ServerError:
+    """An error response, in whichever shape the server wrote it."""
+
+    status: int
+    message: str
+    # Its code and type. Either may be the one that tells an empty account from a rate limit.
+    codes: str = ""
+    param: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, status: int, body: Any, headers: Mapping[str, str], prompt: str) -> "ServerError":
+        # Gemini wraps its error in a list.
+        body = body[0] if isinstance(body, list) and body else body
+        if isinstance(body, dict):
+            body = body.get("error") or body
+        fields = body if isinstance(body, dict) else {}
+        message = str(fields.get("message") or body or "no reason given")
+        # An echo of the user's text must not be read as the server's own words.
+        if len(prompt) > _SHORTEST_KEY:
+            message = message.replace(prompt, "[prompt]").replace(repr(prompt)[1:-1], "[prompt]")
+        codes = f"{fields.get('code')} {fields.get('type')}"
+        return cls(status, message, codes, str(fields.get("param") or ""), headers)
+
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, f"{self.codes} {self.message}", re.IGNORECASE))
+
+    def row_failure(self) -> Reply | None:
+        """The reply for a request that the server turned down because of its own text."""
+        if self.status == 413 or (self.status == 429 and self.says("request too large")):
+            return Reply(failure="too_long")
+        if self.status in (400, 422) and not self.says("enum|schema"):
+            kinds = {"too_long": _TOO_LONG, "refused": _FILTERED, "truncated": _CUT_OFF}
+            return next((Reply(failure=k) for k, words in kinds.items() if self.says(words)), None)
+        return None
+
+    def refused_parameter(self, spellings: Mapping[str, str]) -> str | None:
+        """Which parameter the server objects to, given a pattern for each one sent."""
+        if self.status not in (400, 422) and not self.says("unsupported param"):
+            return None
+        for text in (self.param, self.message):
+            found = {
+                match.start(): name
+                for name, pattern in spellings.items()
+                if (match := re.search(rf"\b({pattern})\b", text, re.IGNORECASE))
+            }
+            if found:
+                return found[min(found)]
+        return None
+
+    def exception(self, llm: str, key_advice: str, keys: Sequence[str] = ()) -> Exception:
+        """JobStopped where no other row can do better, and otherwise RequestFailed."""
+        cause = f"HTTP {self.status}, {redact(self.message, keys)}"
+        if self.status == 402 or self.says(_NO_MONEY):
+            return JobStopped(
+                f"The account behind {llm} is out of credit or quota ({cause}). "
+                "Top it up, then run the same job again."
+            )
+        if self.status == 401 or self.says(_BAD_KEY):
+            return JobStopped(f"{llm} did not accept the API key ({cause}). {key_advice}")
+        if self.status in (404, 405) or 300 <= self.status < 400 or self.says("model_not_found"):
+            return JobStopped(
+                f"{llm} was not found ({cause}). Check the model's name, and the base URL, "
+                "which usually ends in /v1."
+            )
+        if self.status == 403:
+            # A firewall may forbid one text only, so other rows decide whether the key is at fault.
+            cause = f"{cause}; the API key may lack permission"
+        retry = self.status in (408, 409, 429) or self.status >= 500
+        return RequestFailed(
+            cause,
+            failure="timeout" if self.status in (408, 504) else "server_error",
+            retry={"true": True, "false": False}.get(self.headers.get("x-should-retry", ""), retry),
+            wait=self._wait(),
+            rate_limited=self.status == 429,
+        )
+
+    def _wait(self) -> float | None:
+        for header, unit in (("retry-after-ms", 1000), ("retry-after", 1)):
+            with suppress(KeyError, ValueError):
+                if math.isfinite(seconds := float(self.headers[header]) / unit):
+                    return seconds
+        with suppress(KeyError, ValueError):
+            return parsedate_to_datetime(self.headers["retry-after"]).timestamp() - time.time()
+        return None
+
+
+def connection_failure(error: BaseException, where: str, keys: Sequence[str] = ()) -> RequestFailed:
+    """Named by its root cause, since the aiohttp transport calls every such error a timeout."""
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    root = causes[-1]
+    if any(isinstance(c, ConnectionRefusedError) for c in causes):
+        return RequestFailed(f"nobody is listening at {where} (connection refused)", retry=True)
+    timed_out = any(isinstance(c, TimeoutError) for c in causes) or "Timeout" in type(root).__name__
+    reason = "timed out" if timed_out else f"failed: {redact(str(root) or repr(root), keys)}"
+    return RequestFailed(
+        f"the connection to {where} {reason}",
+        failure="timeout" if timed_out else "server_error",
+        retry=True,
+    )
+
+
+def redact(message: str, keys: Sequence[str] = ()) -> str:
+    """One printable line of someone else's message, without any key that it echoes."""
+    ambient = [v.strip() for name, v in os.environ.items() if re.search(_SECRET_NAME, name)]
+    message = hide(message, [*keys, *ambient])
+    for key in filter(None, keys):
+        message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", message)
+    message = re.sub(r"\bsk-[\w*.-]{4,}|(?<=Bearer )\S+", "[key]", message)[:_LONGEST_MESSAGE]
+    return " ".join("".join(c if c.isprintable() else " " for c in message).split()).rstrip(".")
+
+
+def hide(text: str, keys: Sequence[str]) -> str:
+    for key in keys:
+        if len(key) >= _SHORTEST_KEY:
+            text = text.replace(key, "[key]")
+    return text

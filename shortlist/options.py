@@ -1,0 +1,220 @@
+"""Each option, declared once. The command line, the model file and the checks derive from here.
+
+This module imports no numerical library, so that `--help` is quick.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from shortlist.errors import ShortlistError, option_name, require_choice
+
+# Takes the option's name as the user spells it, and a value. Gives the value to use, or raises.
+Check = Callable[[str, Any], Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    metavar: str = ""  # what stands for the value in `--help`; by default, the choices
+    kind: Any = str  # the type that the command line reads
+    panel: str | None = None  # its group in `--help`
+    choices: tuple[str, ...] = ()
+    check: Check | None = None
+    saved: bool = False  # in the model file, which never names an LLM, a path or a budget
+    changes_weight: bool = False  # an LLM must be weighed anew for another value
+
+
+def option(default: Any, help: str, metavar: str = "", **more: Any) -> Any:
+    """A field of an `Options` class."""
+    return field(default=default, metadata={"option": Option(help, metavar, **more)})
+
+
+@dataclass(frozen=True)
+class Options:
+    """A group of options, checked when it is made. None passes where it is the default."""
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared().items():
+            value = getattr(self, name)
+            if value is None and getattr(type(self), name) is None:
+                continue
+            if declared.choices:
+                require_choice(option_name(name), value, declared.choices)
+            if declared.check:
+                object.__setattr__(self, name, declared.check(option_name(name), value))
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {each.name: each.metadata["option"] for each in fields(cls)}
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From those of `values` that belong to this group."""
+        return cls(**{name: values[name] for name in cls.declared() if name in values})
+
+    def saved(self) -> dict[str, Any]:
+        """What a model file keeps. An object, such as a user's own strategy, stays out."""
+        values = {name: getattr(self, name) for name, each in self.declared().items() if each.saved}
+        return {n: v for n, v in values.items() if isinstance(v, str | Real | Mapping | None)}
+
+
+def number(whole: bool = False, zero: bool = False, optional: bool = False) -> Check:
+    """A check for a finite number above 0. NumPy's numbers become ones that JSON can hold."""
+
+    def check(name: str, value: Any) -> Any:
+        if value is None and optional:
+            return None
+        is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+        if not is_number or not 0 <= float(value) < math.inf or (value == 0 and not zero):
+            kind, least = "a whole number" if whole else "a number", "of 0 or more"
+            raise ShortlistError(
+                f"{name} must be {kind} {least if zero else 'above 0'}, not {value!r}."
+            )
+        return int(value) if whole else float(value)
+
+    return check
+
+
+count = number(whole=True)
+
+
+def share(name: str, value: Any, example: str = "0.05") -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ShortlistError(
+            f"{name} must be a number above 0 and below 1, such as {example}, not {value!r}."
+        )
+    return float(value)
+
+
+@dataclass(frozen=True)
+class FitOptions(Options):
+    """What `fit` learns, and what the sets promise."""
+
+    scorer: Any = option(
+        "hybrid",
+        "hybrid, lexical (no downloads), bow-svm, bow-lr, tfidf-svm, tfidf-lr, random, support "
+        "or encoder:HF_ID.",
+        "NAME",
+        saved=True,
+    )
+    task: str | Mapping[str, str] | None = option(
+        None,
+        'What prompts call the task: "food hazards", or COL=TEXT (repeatable).',
+        "TEXT",
+        kind=list[str],
+        saved=True,
+    )
+    descriptions: Mapping[Any, Any] | None = option(
+        None, "A table of label and description, or a JSON object.", "FILE"
+    )
+    random_state: Any = option(
+        0, "Fixes the split and every other random choice.", "N", kind=int, saved=True
+    )
+    coverage: float | str | Mapping[str, float | str | None] | None = option(
+        "auto",
+        "How often the set holds the true label: auto, none, 0.9, or COL=0.8 (repeatable).",
+        "LEVEL",
+        kind=list[str],
+        panel="Sets",
+        saved=True,
+    )
+    conformal: str = option(
+        "lac",
+        "The conformal method.",
+        choices=("lac", "aps", "raps", "mondrian", "cross"),
+        panel="Sets",
+        saved=True,
+    )
+    delta: float | None = option(
+        None,
+        "Hold the coverage with confidence 1 - delta.",
+        "SHARE",
+        kind=float,
+        check=share,
+        panel="Sets",
+        saved=True,
+    )
+    multi_label: bool = option(
+        False,
+        "The label columns hold 0/1, or one holds names joined by |.",
+        kind=bool,
+        panel="Multi-label",
+        saved=True,
+    )
+    guarantee: str = option(
+        "label",
+        "Cover each label, or all of a row's at once.",
+        choices=("label", "joint"),
+        panel="Multi-label",
+        saved=True,
+    )
+    none_label: Any = option(
+        None, "The label for 'none of these'.", "NAME", panel="Multi-label", saved=True
+    )
+
+
+def _of_prompt(default: Any, help: str, metavar: str = "", saved: bool = True, **more: Any) -> Any:
+    return option(default, help, metavar, panel="Prompt", saved=saved, changes_weight=True, **more)
+
+
+@dataclass(frozen=True)
+class PromptOptions(Options):
+    """What a fitted model asks an LLM, and how it decides."""
+
+    strategy: Any = _of_prompt(
+        "conf", "The classes to show: conf, all, limit, top-k or nearest.", "NAME"
+    )
+    shots: str = _of_prompt(
+        "similar", "Which examples of a class to show.", choices=("similar", "random")
+    )
+    shot_order: str = _of_prompt(
+        "last", "Where the likeliest class stands.", choices=("first", "last")
+    )
+    top_k: int = _of_prompt(
+        5, "The k of the top-k and nearest strategies.", "N", kind=int, check=count
+    )
+    max_classes: int | None = _of_prompt(
+        20,
+        "The most classes in a conf prompt.",
+        "N",
+        kind=int,
+        check=number(whole=True, optional=True),
+    )
+    max_prompt_tokens: int | None = _of_prompt(
+        None, "Shorten prompts to this many tokens.", "N", kind=int, check=count
+    )
+    # A weight depends on the template's text, and not on its path.
+    template: str | PathLike[str] | None = option(
+        None, "A Jinja template of your own.", "FILE", kind=Path, panel="Prompt"
+    )
+    reply: str = _of_prompt(
+        "constrained",
+        "Hold the reply to the classes shown, or leave it free.",
+        choices=("constrained", "free"),
+        saved=False,
+    )
+    decision: str = option(
+        "fused",
+        "Weigh the reply against the scorer, or take it as final.",
+        choices=("fused", "llm"),
+        panel="Decision",
+    )
+    ask: str = option(
+        "doubtful",
+        "Ask where a reply could change the label, or on all rows.",
+        choices=("doubtful", "all"),
+        panel="Decision",
+    )
+    max_error: float | None = option(
+        None,
+        "Bound the error of rows not for review, such as 0.05.",
+        "SHARE",
+        kind=float,
+        check=share,
+        panel="Decision",
+    )

@@ -1,0 +1,190 @@
+import json
+
+import pytest
+
+from shortlist import load
+from testbed.cli import NEW, TRAIN, fit_sample, read, shortlist, summary_of, write_csv
+
+BOTH = ["--label", "hazard", "--label", "product"]
+
+
+@pytest.fixture
+def train(tmp_path):
+    TRAIN.to_csv(tmp_path / "train.csv", index=False)
+    return tmp_path / "train.csv"
+
+
+def fit(train, *options, status=0):
+    model = train.with_name("m.model")
+    usual = ["--text", "title", "--scorer", "lexical", "-o", model]
+    result = shortlist("fit", train, *usual, *options, status=status)
+    return result.stderr if status else load(model)
+
+
+def test_the_summary_accounts_for_rows_and_spellings(tmp_path):
+    rows = [*TRAIN[["title", "hazard"]].to_numpy(), ["Eggs", " BIOLOGICAL "], ["Ham", ""]]
+    train = write_csv(tmp_path / "t.csv", ["title", "hazard"], rows)
+    command = ["fit", train, "--label", "hazard", "--scorer", "lexical", "-o", tmp_path / "m"]
+    said, report = shortlist(*command).stderr, summary_of(*command)
+    assert (report["rows"], report["left_out"]) == (len(rows), 1)
+    for words in ("1 with no text or no label", "'BIOLOGICAL'", "chosen by auto", "empty"):
+        assert words in said
+    assert report["tasks"]["hazard"]["guarantee"] in said
+
+
+def test_a_warning_is_printed_once_and_plainly(train):
+    options = ["--text", "title", "--label", "hazard", "--scorer", "lexical"]
+    TRAIN[::2].to_csv(half := train.with_name("half.csv"))
+    result = shortlist("fit", half, *options, "--calibration", train, "-o", train.parent / "m")
+    assert result.stderr.count("also training texts") == 1
+    assert "ShortlistWarning" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        (["0.9"], [0.9, 0.9]),
+        (["Product=0.8", "0.7"], [0.7, 0.8]),
+        (["hazard=none", "product=0.5"], [None, 0.5]),
+        (["None"], [None, None]),
+    ],
+)
+def test_coverage_is_set_for_all_tasks_or_for_one(train, levels, expected):
+    options = [part for level in levels for part in ("--coverage", level)]
+    assert list(fit(train, *BOTH, *options).coverage_.values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--coverage", "high"], "auto, none or a number"),
+        (["--coverage", "90"], "--coverage must"),
+        (["--coverage", "0.999"], "calibration rows"),
+        (["--coverage", "colour=0.8"], "'hazard'"),
+        (["--coverage", "0.8", "--coverage", "0.9"], "twice"),
+        (["--label", "colour"], "'title', 'hazard', 'product'"),
+        (["--label", "HAZARD"], "twice"),
+        (["--label", "title"], "both --text and --label"),
+        (["--guarantee", "joint"], "needs --multi-label"),
+        (["--date", "product"], "not a date"),
+    ],
+)
+def test_bad_usage_is_named_and_writes_nothing(train, options, named):
+    assert named in fit(train, "--label", "hazard", *options, status=2)
+    assert list(train.parent.iterdir()) == [train]
+
+
+def test_no_model_replaces_an_input(train, tmp_path):
+    model, before = fit_sample(tmp_path), train.read_bytes()
+    (tmp_path / "link").symlink_to(train)
+    for command in (
+        ["fit", train, "--text", "title", "--label", "hazard", "-o", tmp_path / "link"],
+        ["calibrate", model, train, "-o", train],
+        ["calibrate", model, train, "-o", model],
+        ["weigh", model, "-o", model],
+    ):
+        assert "would replace the input" in shortlist(*command, status=2).stderr
+    assert train.read_bytes() == before
+
+
+def test_the_output_path_is_checked_before_the_rows_are_read(tmp_path):
+    result = shortlist("fit", tmp_path / "absent.csv", "--label", "a", "-o", tmp_path, status=2)
+    assert "it is a folder" in result.stderr
+
+
+def test_a_headers_spelling_does_not_reach_the_model(tmp_path):
+    train = write_csv(tmp_path / "t.csv", [" Title", "HAZARD ", "product"], TRAIN.to_numpy())
+    model = fit(train, "--label", "hazard", "--text", "product").model_
+    assert (model.text_columns, model.tasks[0].name) == (["title", "product"], "hazard")
+
+
+def test_each_task_can_be_named_for_prompts(train):
+    model = fit(train, *BOTH, "--task", "food hazards", "--task", "product=food, a=b").model_
+    assert [task.subject for task in model.tasks] == ["food hazards", "food, a=b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("d.csv", "Label;Description\nFraud;a lie\n"),
+        ("d.csv", "hazard,description\nfraud,a lie\n"),
+        ("d.csv", "task,label,description\nhazard,fraud,a lie\n,fraud,x\nother,fraud,y\n"),
+        ("d.json", json.dumps({"fraud": "a lie"}, indent=1)),
+        ("d.json", json.dumps({"Hazard": {"fraud": "a lie"}})),
+    ],
+)
+def test_descriptions_come_from_a_table_or_json(train, name, content):
+    train.with_name(name).write_text(content)
+    task = fit(train, "--label", "hazard", "--descriptions", train.with_name(name)).model_.tasks[0]
+    assert task.descriptions[task.classes.number("fraud")] == "a lie"
+
+
+def test_dates_put_the_newest_rows_in_calibration(train):
+    TRAIN.assign(year=range(2200, 2200 - len(TRAIN), -1)).to_csv(train, index=False)
+    classifier = fit(train, "--label", "hazard", "--date", "year")
+    held = classifier.model_.calibration_rows.texts
+    assert held == TRAIN["title"][: len(held)].tolist()[::-1]
+    assert "backtested_coverage" in classifier.report_["tasks"]["hazard"]
+
+
+def test_only_filled_cells_are_learnt_from(train, tmp_path):
+    new, out = tmp_path / "new.csv", tmp_path / "out.csv"
+    NEW[["title"]].to_csv(new, index=False)
+    before = fit(train, *BOTH)
+    shortlist("classify", train.with_name("m.model"), new, "-o", out)
+    checked = read(out)
+    checked.loc[0, "hazard_checked"], checked.loc[3, "product_checked"] = "alergens", "dairy"
+    checked.to_csv(out, index=False)
+    after = fit(train, *BOTH, "--corrections", out)
+    assert after.model_.texts == before.model_.texts + NEW["title"][[0, 3]].tolist()
+    assert after.model_.calibration_rows == before.model_.calibration_rows
+    assert [task.y[-2:].tolist().count(-1) for task in after.model_.tasks] == [1, 1]
+    assert "nearest known spelling is 'allergens'" in after.report_["notes"][0]
+    assert "'hazard_checked'" in fit(train, *BOTH, "--corrections", new, status=2)
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_multi_label_goes_from_fit_through_corrections_to_calibrate(train, tmp_path, joined):
+    if joined:
+        frame = TRAIN.assign(tags=TRAIN["hazard"] + "|" + TRAIN["product"])
+        labels = ["--label", "tags"]
+    else:
+        frame = TRAIN.assign(fraud=TRAIN["hazard"] == "fraud", dairy=TRAIN["product"] == "dairy")
+        labels = ["--label", "fraud", "--label", "dairy", "--none-label", "other"]
+    frame.to_csv(train, index=False)
+    model, out = train.with_name("m.model"), tmp_path / "out.jsonl"
+    fit(train, *labels, "--multi-label")
+    shortlist("classify", model, train, "-o", out, "--evidence")
+    assert "promised" in shortlist("calibrate", model, train, "-o", tmp_path / "m2").stderr
+    assert "dairy" in shortlist("explain", model, "Cheese and milk").stdout
+    checked = read(out)
+    assert {type(labels) for labels in checked["labels_pred"]} == {list}
+    checked.loc[0, "labels_checked"] = "fraud | dairy"
+    checked.to_json(out, orient="records", lines=True)
+    task = fit(train, *labels, "--multi-label", "--corrections", out).model_.tasks[0]
+    assert sorted(task.decode(task.y[-1:], task.y[-1:] * 1.0)[0]) == ["dairy", "fraud"]
+
+
+def test_calibrate_gives_sets_to_a_model_without_them(train, tmp_path):
+    TRAIN[::2].to_csv(half := train.with_name("half.csv"))
+    fit(half, "--label", "hazard", "--coverage", "none")
+    report = summary_of("calibrate", tmp_path / "m.model", train, "-o", tmp_path / "m2")
+    assert report["tasks"]["hazard"]["chosen_by_auto"]
+    assert load(tmp_path / "m2").coverage_ is not None
+
+
+def test_calibrate_alone_changes_the_coverage(train, tmp_path):
+    rows = fit(train, "--label", "hazard", "--coverage", "0.9").model_.calibration_rows
+    shortlist("calibrate", tmp_path / "m.model", "--coverage", "0.6", "-o", tmp_path / "lower")
+    lower = load(tmp_path / "lower")
+    assert (lower.coverage_, lower.model_.calibration_rows) == (0.6, rows)
+
+
+def test_calibrate_keeps_the_latest_rows_and_the_models_level(tmp_path):
+    model, newer = fit_sample(tmp_path, "--coverage", "0.8"), tmp_path / "newer.csv"
+    NEW.assign(year=range(2020, 2010, -1)).to_csv(newer, index=False)
+    command = ["calibrate", model, newer, "-o", tmp_path / "m2", "--window", 12, "--date", "year"]
+    assert summary_of(*command)["tasks"]["hazard"]["coverage"] == 0.8
+    texts = load(tmp_path / "m2").model_.calibration_rows.texts
+    assert texts == load(model).model_.calibration_rows.texts[-2:] + NEW["title"].tolist()[::-1]
+    assert summary_of(*command, "--coverage", "0.5")["tasks"]["hazard"]["coverage"] == 0.5
