@@ -1,107 +1,22 @@
-"""How an LLM is reached, and how much a job may spend on it."""
+"""How an LLM is reached, and how much a job may spend on it. It imports nothing heavy."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from shortlist.errors import ShortlistError, require_choice
+from shortlist.errors import ShortlistError, option_name
+from shortlist.options import Options, count, number, option
 
 FORMS = ("chat", "completion")
 MAX_CONCURRENCY = 1000
-
-_COUNTS = ("concurrency", "max_reply_tokens", "context_window", "max_requests")
-_AMOUNTS = ("timeout", "requests_per_minute", "tokens_per_minute")
-_DOLLARS = ("max_cost", "input_price", "output_price")
-_MAY_BE_ZERO = ("max_requests", *_DOLLARS)
 _RESERVED_PARAMETERS = ("model", "messages", "prompt", "stream")
 _CAP_PARAMETERS = ("max_tokens", "max_completion_tokens")
-
-
-@dataclass(frozen=True)
-class LLMOptions:
-    """Settings for one LLM. docs/backends.md describes each."""
-
-    base_url: str | Sequence[str] | None = None
-    api_key_env: str | None = None
-    concurrency: int = 8
-    cache_dir: str | os.PathLike[str] | None = None
-    max_reply_tokens: int | None = None
-    context_window: int | None = None
-    timeout: float | None = None
-    form: str = "chat"
-    requests_per_minute: float | None = None
-    tokens_per_minute: float | None = None
-    max_requests: int | None = None
-    max_cost: float | None = None
-    input_price: float | None = None
-    output_price: float | None = None
-    request: Mapping[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("form", self.form, FORMS)
-        for name in (*_COUNTS, *_AMOUNTS, *_DOLLARS):
-            self._check_number(name)
-        if self.concurrency > MAX_CONCURRENCY:
-            raise ShortlistError(
-                f"concurrency can be at most {MAX_CONCURRENCY}, not {self.concurrency}."
-            )
-        if (self.input_price is None) != (self.output_price is None):
-            raise ShortlistError(
-                "Give both input_price and output_price (dollars a million tokens), or neither."
-            )
-        if not isinstance(self.cache_dir, str | os.PathLike | None):
-            raise ShortlistError(f"cache_dir must be a folder's path, not {self.cache_dir!r}.")
-        if not isinstance(self.base_url, Sequence | None):
-            raise ShortlistError(f"base_url must be a URL or a list, not {self.base_url!r}.")
-        for url in self.base_urls:
-            check_url(url, "base_url")
-        name_of_key = self.api_key_env
-        if name_of_key is not None and not re.fullmatch(r"[A-Za-z_]\w*", str(name_of_key)):
-            # The value is not quoted, as it may be the key itself.
-            raise ShortlistError(
-                "api_key_env takes the name of an environment variable, such as GEMINI_API_KEY, "
-                "and not the key."
-            )
-        self._check_request()
-
-    @property
-    def base_urls(self) -> tuple[str, ...]:
-        return (self.base_url,) if isinstance(self.base_url, str) else tuple(self.base_url or ())
-
-    def _check_number(self, name: str) -> None:
-        value = getattr(self, name)
-        if value is None and name != "concurrency":
-            return
-        whole, zero_is_fine = name in _COUNTS, name in _MAY_BE_ZERO
-        is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-        if not is_number or not 0 <= float(value) < math.inf or (value == 0 and not zero_is_fine):
-            kind = "a whole number" if whole else "a number"
-            least = "of 0 or more" if zero_is_fine else "above 0"
-            raise ShortlistError(f"{name} must be {kind} {least}, not {value!r}.")
-        # NumPy's numbers, as a grid search passes them, cannot be written as JSON.
-        object.__setattr__(self, name, int(value) if whole else float(value))
-
-    def _check_request(self) -> None:
-        if self.request is None:
-            return
-        example = '{"reasoning_effort": "low"}'
-        if not isinstance(self.request, Mapping):
-            raise ShortlistError(f"request must be a mapping such as {example}.")
-        try:
-            json.dumps(dict(self.request), allow_nan=False, sort_keys=True)
-        except (TypeError, ValueError) as error:
-            raise ShortlistError(f"request must be JSON, such as {example}: {error}.") from None
-        for name in self.request:
-            if name in _CAP_PARAMETERS:
-                raise ShortlistError(f"request cannot hold {name!r}. Set max_reply_tokens.")
-            if name in _RESERVED_PARAMETERS:
-                raise ShortlistError(f"request cannot hold {name!r}, which Shortlist sets.")
 
 
 def check_url(url: object, source: str) -> None:
@@ -109,7 +24,7 @@ def check_url(url: object, source: str) -> None:
         # The URL is not quoted, as it may hold a secret.
         raise ShortlistError(
             f"{source} cannot hold a password or a query. Put a key in an environment variable, "
-            "and name that in api_key_env."
+            f"and name that in {option_name('api_key_env')}."
         )
     try:
         parts = urlsplit(str(url))
@@ -118,3 +33,125 @@ def check_url(url: object, source: str) -> None:
         usable = False
     if not usable or not isinstance(url, str) or re.search(r"\s", url):
         raise ShortlistError(f"{source} {url!r} is not a URL such as http://localhost:8000/v1.")
+
+
+def _urls(name: str, value: Any) -> Any:
+    if not isinstance(value, Sequence):
+        raise ShortlistError(f"{name} must be a URL or a list, not {value!r}.")
+    for url in [value] if isinstance(value, str) else value:
+        check_url(url, name)
+    return value
+
+
+def _variable(name: str, value: Any) -> Any:
+    if not re.fullmatch(r"[A-Za-z_]\w*", str(value)):
+        # The value is not quoted, as it may be the key itself.
+        raise ShortlistError(
+            f"{name} takes the name of an environment variable, such as GEMINI_API_KEY, "
+            "and not the key."
+        )
+    return value
+
+
+def _concurrency(name: str, value: Any) -> Any:
+    if count(name, value) > MAX_CONCURRENCY:
+        raise ShortlistError(f"{name} can be at most {MAX_CONCURRENCY}, not {value}.")
+    return int(value)
+
+
+def _folder(name: str, value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        raise ShortlistError(f"{name} must be a folder's path, not {value!r}.")
+    return value
+
+
+def _request(name: str, value: Any) -> Any:
+    """A mapping, or the JSON text of one, as the command line gives it."""
+    example = '{"reasoning_effort": "low"}'
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+        if isinstance(value, Mapping):
+            json.dumps(dict(value), allow_nan=False, sort_keys=True)
+    except (TypeError, ValueError) as error:
+        raise ShortlistError(f"{name} must be JSON, such as {example}: {error}.") from None
+    if not isinstance(value, Mapping):
+        raise ShortlistError(f"{name} must be a mapping such as {example}.")
+    for key in value:
+        if key in _CAP_PARAMETERS:
+            cap = option_name("max_reply_tokens")
+            raise ShortlistError(f"{name} cannot hold {key!r}. Set {cap}.")
+        if key in _RESERVED_PARAMETERS:
+            raise ShortlistError(f"{name} cannot hold {key!r}, which Shortlist sets.")
+    return value
+
+
+_of_llm = partial(option, panel="LLM")
+_limit = partial(option, None, kind=float, panel="Limits")
+
+
+@dataclass(frozen=True)
+class LLMOptions(Options):
+    """Settings for one LLM. docs/backends.md describes each."""
+
+    base_url: str | Sequence[str] | None = _of_llm(
+        None,
+        "The server; repeat it to spread the calls over several.",
+        "URL",
+        kind=list[str],
+        check=_urls,
+    )
+    api_key_env: str | None = _of_llm(
+        None, "The environment variable that holds the server's key.", "NAME", check=_variable
+    )
+    concurrency: int = _of_llm(8, "Requests in flight.", "N", kind=int, check=_concurrency)
+    cache_dir: str | os.PathLike[str] | None = _of_llm(
+        None,
+        "Where replies are recorded. Default: your cache folder.",
+        "DIR",
+        kind=Path,
+        check=_folder,
+    )
+    max_reply_tokens: int | None = _of_llm(
+        None, "The cap on a reply. Raise it for a reasoning model.", "N", kind=int, check=count
+    )
+    context_window: int | None = _of_llm(
+        None,
+        "The tokens that the model takes, if the server won't say.",
+        "N",
+        kind=int,
+        check=count,
+    )
+    timeout: float | None = _of_llm(
+        None, "How long to wait for one reply.", "SECONDS", kind=float, check=number()
+    )
+    form: str = _of_llm("chat", "Which endpoint to call.", choices=FORMS)
+    requests_per_minute: float | None = _limit("Keep under this rate.", "N", check=number())
+    tokens_per_minute: float | None = _limit("Keep under this rate.", "N", check=number())
+    max_requests: int | None = _limit(
+        "Stop, resumably, after this many requests.",
+        "N",
+        kind=int,
+        check=number(whole=True, zero=True),
+    )
+    max_cost: float | None = _limit(
+        "Stop, resumably, at this cost.", "DOLLARS", check=number(zero=True)
+    )
+    input_price: float | None = _limit(
+        "For a million prompt tokens, if not a listed price.", "DOLLARS", check=number(zero=True)
+    )
+    output_price: float | None = _limit(
+        "For a million reply tokens.", "DOLLARS", check=number(zero=True)
+    )
+    request: Mapping[str, Any] | None = _of_llm(
+        None, "Further request parameters, as a JSON object.", "JSON", check=_request
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.input_price is None) != (self.output_price is None):
+            both = f"{option_name('input_price')} and {option_name('output_price')}"
+            raise ShortlistError(f"Give both {both} (dollars a million tokens), or neither.")
+
+    @property
+    def base_urls(self) -> tuple[str, ...]:
+        return (self.base_url,) if isinstance(self.base_url, str) else tuple(self.base_url or ())
