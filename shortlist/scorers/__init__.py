@@ -44,6 +44,16 @@ def make_scorer(spec: Any) -> Scorer:
     return _scorer_class(spec)()
 
 
+def saved_state(scorer: Scorer) -> tuple[str, State]:
+    """What `restore_scorer` takes. A file holds no code, so it can name only a built-in class."""
+    if scorer.kind not in _KINDS or type(scorer) is not _scorer_class(scorer.kind):
+        raise ShortlistError(
+            f"A model file cannot hold your own scorer, {type(scorer).__name__}. "
+            "Save the whole ShortlistClassifier with joblib.dump instead."
+        )
+    return scorer.kind, scorer.state()
+
+
 def restore_scorer(kind: str, state: State) -> Scorer:
     """The fitted scorer that had this `kind` and `state()`."""
     if kind not in _KINDS:

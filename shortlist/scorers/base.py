@@ -1,8 +1,8 @@
 """What every scorer takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +15,32 @@ Progress = Callable[[str, int, int], None]
 
 def no_progress(step: str, done: int, total: int) -> None:
     """The default: report nothing."""
+
+
+class EmbeddingCache:
+    """An encoder's work, for scorers that see the same texts. A copy or a pickle of it is empty.
+
+    It holds the latest batch, and the first texts up to `max_bytes`: folds come back to all
+    texts alike, so making room for new ones would gain nothing.
+    """
+
+    def __init__(self, max_bytes: int = 128_000_000) -> None:
+        self._max_bytes = self._room = max_bytes
+        self._first: dict[Hashable, np.ndarray] = {}
+        self._latest: dict[Hashable, np.ndarray] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return type(self), (self._max_bytes,)
+
+    def get(self, key: Hashable) -> np.ndarray | None:
+        return self._first.get(key, self._latest.get(key))
+
+    def keep(self, batch: dict[Hashable, np.ndarray]) -> None:
+        self._latest = batch
+        for key, array in batch.items():
+            if array.nbytes <= self._room and key not in self._first:
+                self._first[key] = array
+                self._room -= array.nbytes
 
 
 @dataclass(frozen=True)
@@ -36,6 +62,12 @@ class TrainingSet:
     targets: Sequence[Target]
     groups: np.ndarray  # (rows,) duplicates share a number, and are left out together
     seed: int = 0
+    # (rows,) bool, or None for all. The other rows train, but no setting is fitted on them.
+    tunes: np.ndarray | None = None
+    cache: EmbeddingCache | None = None
+
+    def tuning_rows(self) -> np.ndarray:
+        return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
 
 
 @dataclass(frozen=True)
@@ -55,7 +87,7 @@ class HeldOut:
     A class left with no example gets probability 0, as an unseen label would.
     """
 
-    rows: np.ndarray  # (m,) positions in the training set: all, or a uniform sample
+    rows: np.ndarray  # (m,) positions in the training set: all that tune, or a uniform sample
     probabilities: list[np.ndarray]  # one (m, classes) array a task
     nearest: np.ndarray  # (m,) similarity to the closest pool row that is no duplicate
 
@@ -66,8 +98,9 @@ class Scorer(ABC):
     `score` and `similarity` may be called from several threads, and a fitted scorer pickles.
     """
 
-    kind: ClassVar[str]  # names the class in a model file
+    kind: ClassVar[str] = ""  # names a built-in class in a model file
     pool: np.ndarray  # the training rows that can be shots; at least one a class
+    cache: EmbeddingCache | None = None  # from `fit`; loaded scorers can be given one to share
 
     @abstractmethod
     def fit(self, data: TrainingSet, progress: Progress = no_progress) -> HeldOut: ...
@@ -80,9 +113,45 @@ class Scorer(ABC):
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
         """(texts, others), on the scale of `Scores.similarity`."""
 
-    @abstractmethod
-    def state(self) -> State: ...
+    def state(self) -> State:
+        raise NotImplementedError
 
     @classmethod
-    @abstractmethod
-    def from_state(cls, state: State) -> Self: ...
+    def from_state(cls, state: State) -> Self:
+        raise NotImplementedError
+
+
+def stored(key: str, part: Any = None, *, absent: Any = MISSING) -> Any:
+    """A field of a `Stored`. `key` is its name in model files, and so never changes.
+
+    `part` is its class, if it holds objects with a state of their own. `absent` is its value in
+    files from before it existed.
+    """
+    return field(metadata={"key": key, "part": part, "absent": absent})
+
+
+@dataclass
+class Stored:
+    """A dataclass whose state is its `stored` fields."""
+
+    def state(self) -> State:
+        state = {}
+        for each in fields(self):
+            value, part = getattr(self, each.name), each.metadata["part"]
+            state[each.metadata["key"]] = _apply(part.state, value) if part else value
+        return state
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        values = []
+        for each in fields(cls):
+            key, part, absent = each.metadata.values()
+            value = state[key] if absent is MISSING else state.get(key, absent)
+            values.append(_apply(part.from_state, value) if part else value)
+        return cls(*values)
+
+
+def _apply(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_apply(function, item) for item in value]
+    return None if value is None else function(value)
