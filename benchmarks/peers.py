@@ -18,7 +18,7 @@ from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from shortlist import ShortlistClassifier
-from shortlist.cli.options import flag
+from shortlist.errors import flag
 from shortlist.langchain import as_runnable
 from testbed.scripted_server import ScriptedServer, choices_of, obeying
 

@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
-from shortlist.cli.model_options import ModelOptions, Several, option, with_model_options
-from shortlist.cli.options import JsonOption, with_llm_options
-from shortlist.cli.per_task import coverage_levels
+from shortlist.cli.options import (
+    JsonOption,
+    Several,
+    TrainingLabel,
+    TrainingText,
+    described,
+    with_fit_options,
+    with_llm_options,
+)
+from shortlist.cli.per_task import coverage_levels, fit_parameters, task_names
 from shortlist.cli.printing import counted, dollars, out, percent, print_json, print_table, say
 from shortlist.cli.progress import show_progress
 
@@ -21,52 +28,55 @@ _CROSSED, _PROTOCOL = "Compared (each can be repeated)", "Protocol"
 
 
 @with_llm_options
-@with_model_options
+@with_fit_options
 def compare(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A table of labelled texts.")],
-    options: ModelOptions,
+    *,
+    label: TrainingLabel,
+    text: TrainingText = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")
     ],
+    fit_options: dict[str, Any],
     parameters: dict[str, Any],
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Fit, count the calls and tokens, and send nothing.")
     ] = False,
     as_json: JsonOption = False,
     scorer: Annotated[
-        Several, option("NAME", "As for `fit`. Default: hybrid, lexical and bow-svm.", _CROSSED)
+        Several, described("NAME", "As for `fit`. Default: hybrid, lexical and bow-svm.", _CROSSED)
     ] = None,
     llm: Annotated[
-        Several, option("SPEC", "As for `classify`. No LLM is always compared too.", _CROSSED)
+        Several, described("SPEC", "As for `classify`. No LLM is always compared too.", _CROSSED)
     ] = None,
     strategy: Annotated[
-        Several, option("NAME", "conf (default), all, limit, top-k or nearest.", _CROSSED)
+        Several, described("NAME", "conf (default), all, limit, top-k or nearest.", _CROSSED)
     ] = None,
     template: Annotated[
-        Several, option("FILE", "A Jinja template, beside the built-in one.", _CROSSED)
+        Several, described("FILE", "A Jinja template, beside the built-in one.", _CROSSED)
     ] = None,
-    decision: Annotated[Several, option("fused|llm", "Default: fused.", _CROSSED)] = None,
+    decision: Annotated[Several, described("fused|llm", "Default: fused.", _CROSSED)] = None,
     coverage: Annotated[
-        Several, option("LEVEL", "auto (default), none, 0.9 or COL=0.8.", _CROSSED)
+        Several, described("LEVEL", "auto (default), none, 0.9 or COL=0.8.", _CROSSED)
     ] = None,
-    folds: Annotated[int, option("N", "Folds of the cross-validation.", _PROTOCOL)] = 5,
+    folds: Annotated[int, described("N", "Folds of the cross-validation.", _PROTOCOL)] = 5,
     sample: Annotated[
-        int | None, option("N", "Test on this many rows in all; training uses all.", _PROTOCOL)
+        int | None, described("N", "Test on this many rows in all; training uses all.", _PROTOCOL)
     ] = None,
     split: Annotated[
-        Several, option("folds|date|thesis", "How to split the rows (repeatable).", _PROTOCOL)
+        Several, described("folds|date|thesis", "How to split the rows (repeatable).", _PROTOCOL)
     ] = None,
     date: Annotated[
-        str | None, option("COL", "Train on the oldest rows, test on the newest.", _PROTOCOL)
+        str | None, described("COL", "Train on the oldest rows, test on the newest.", _PROTOCOL)
     ] = None,
     stratify: Annotated[
-        str | None, option("COL", "Default: the label with the fewest classes.", _PROTOCOL)
+        str | None, described("COL", "Default: the label with the fewest classes.", _PROTOCOL)
     ] = None,
     metric: Annotated[
-        str, option("macro_f1|accuracy", "What the recommendation goes by.", _PROTOCOL)
+        str, described("macro_f1|accuracy", "What the recommendation goes by.", _PROTOCOL)
     ] = "macro_f1",
     preset: Annotated[
-        str | None, option("paper", "The conformal prompting paper's choices.", _PROTOCOL)
+        str | None, described("paper", "The conformal prompting paper's choices.", _PROTOCOL)
     ] = None,
 ) -> None:
     """Find which scorer, strategy and LLM to use on your data, and what it will cost."""
@@ -75,9 +85,10 @@ def compare(
     from shortlist.jobs.inputs import read_training, refuse_replacing
 
     for name in (REPORT, *TABLES.values()):
-        refuse_replacing(output / name, [data, options.descriptions, *(template or ())])
+        refuse_replacing(output / name, [data, fit_options.get("descriptions"), *(template or ())])
+    tasks = task_names(label, fit_options)
     further = list(filter(None, [date, stratify]))
-    texts, labels, others = read_training(data, options.text, options.label, further)
+    texts, labels, others = read_training(data, text, label, further)
     with show_progress() as progress:
         found = comparing.compare(
             texts,
@@ -87,7 +98,7 @@ def compare(
             strategies=strategy or (),
             templates=template or (),
             decisions=decision or (),
-            coverages=_coverages(coverage or [], options.tasks),
+            coverages=_coverages(coverage or [], tasks),
             splits=split or (),
             folds=folds,
             stratify=others.iloc[:, -1] if stratify else None,
@@ -98,7 +109,7 @@ def compare(
             output=output,
             dry_run=dry_run,
             progress=progress,
-            **options.parameters(),
+            **fit_parameters(fit_options, tasks),
             **parameters,
         )
     if dry_run:

@@ -8,73 +8,66 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shortlist.cli.guard import warn
-from shortlist.cli.model_options import SETS, ModelOptions, option, with_model_options
 from shortlist.cli.options import (
     JsonOption,
     LabelOption,
     ModelArgument,
     ModelOutput,
+    Several,
     TextOption,
+    TrainingLabel,
+    TrainingText,
+    described,
+    with_fit_options,
     with_llm_options,
 )
-from shortlist.cli.per_task import coverage_levels
+from shortlist.cli.per_task import coverage_levels, fit_parameters, task_names
 from shortlist.cli.printing import counted, print_json, say
 from shortlist.cli.progress import show_progress
 from shortlist.cli.summaries import print_fit_summary, print_promises
 from shortlist.errors import ShortlistError
+from shortlist.options import FitOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-_COVERAGE = "How often the set holds the true label: auto, none, 0.9, or COL=0.8 (repeatable)."
+_COVERAGE = FitOptions.declared()["coverage"].help
 
 
-@with_model_options
+@with_fit_options
 def fit(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="A table of labelled texts.")],
-    options: ModelOptions,
+    *,
+    label: TrainingLabel,
+    text: TrainingText = None,
     output: ModelOutput,
-    scorer: Annotated[
-        str,
-        option(
-            "NAME",
-            "hybrid, lexical (no downloads), bow-svm, bow-lr, tfidf-svm, tfidf-lr, random, "
-            "support or encoder:HF_ID.",
-        ),
-    ] = "hybrid",
+    fit_options: dict[str, Any],
     corrections: Annotated[
-        list[str] | None, option("FILE", "An output with filled `L_checked` cells (repeatable).")
+        Several, described("FILE", "An output with filled `L_checked` cells (repeatable).")
     ] = None,
     as_json: JsonOption = False,
-    coverage: Annotated[
-        list[str] | None, option("LEVEL", f"{_COVERAGE} Default: auto.", SETS)
-    ] = None,
     calibration: Annotated[
-        str | None, option("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", SETS)
+        str | None, described("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", "Sets")
     ] = None,
     date: Annotated[
-        str | None, option("COL", "Calibrate on the newest rows, and back-test.", SETS)
+        str | None, described("COL", "Calibrate on the newest rows, and back-test.", "Sets")
     ] = None,
 ) -> None:
     """Train a model on labelled texts, and calibrate its sets. No LLM is called."""
     from shortlist.jobs.inputs import read_training
     from shortlist.labeller import Labeller
 
-    tasks, label = options.tasks, options.label
-    inputs = [train, calibration, options.descriptions, *(corrections or ())]
+    tasks = task_names(label, fit_options)
+    inputs = [train, calibration, fit_options.get("descriptions"), *(corrections or ())]
     with _model_draft(output, inputs) as draft, show_progress() as progress:
-        labeller = Labeller(
-            scorer,
-            coverage=coverage_levels(coverage, tasks, "auto"),
-            **options.parameters(),
-        )
+        labeller = Labeller(**fit_parameters(fit_options, tasks))
         dated = [date] if date else []
-        texts, labels, dates = read_training(train, options.text, label, dated)
+        texts, labels, dates = read_training(train, text, label, dated)
         held_out = None
         if calibration:
             held_out = _oldest_first(
-                *read_training(calibration, list(texts.columns), label, dated), options.multi_label
+                *read_training(calibration, list(texts.columns), label, dated), labeller.multi_label
             )
         labeller.fit(
             texts,
@@ -103,14 +96,12 @@ def calibrate(
     output: ModelOutput,
     text: TextOption = None,
     label: LabelOption = None,
-    coverage: Annotated[
-        list[str] | None, option("LEVEL", f"{_COVERAGE} Default: the model's.")
-    ] = None,
+    coverage: Annotated[Several, described("LEVEL", f"{_COVERAGE} Default: the model's.")] = None,
     window: Annotated[
-        int | None, option("N", "Add the rows to the model's own, and keep the latest N.")
+        int | None, described("N", "Add the rows to the model's own, and keep the latest N.")
     ] = None,
     date: Annotated[
-        str | None, option("COL", "Order the rows by this column. Default: last is newest.")
+        str | None, described("COL", "Order the rows by this column. Default: last is newest.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import re
 import signal
 import threading
 import warnings
@@ -12,40 +11,19 @@ from typing import Any, NoReturn
 
 import typer
 
-from shortlist.cli.options import LLM_OPTION_NAMES, flag
 from shortlist.cli.printing import say
-from shortlist.errors import JobStopped, ShortlistError, ShortlistWarning
+from shortlist.errors import JobStopped, ShortlistError, ShortlistWarning, options_as_flags
 
 STOPPED, BAD_INPUT = 1, 2
 _RESUMES = "The same command resumes the job."
-
-# A name that is also an ordinary word is taken for a parameter only as a message's subject.
-_PARAMETER = re.compile(
-    r"""(?P<quoted>(?<!\w)'[^']*'|"[^"]*")"""
-    r"|\w+(?:=True)? \((?P<flag>--[a-z-]+)\)"
-    r"|request=(?P<request>\{[^}]*\})"
-    rf"|(?<![\w/.-])(?:{'|'.join(name for name in LLM_OPTION_NAMES if '_' in name)})(?![\w/]|\.\w)"
-    r"|^(?:concurrency|timeout|request|coverage|delta|window|task)(?= (?:must|can|cannot|names) )"
-)
 _said: set[str] = set()
-
-
-def as_flags(message: str) -> str:
-    """The library's message, with the Python parameters in it spelt as flags."""
-
-    def spelt(found: re.Match[str]) -> str:
-        if found["request"]:
-            return f"--request '{found['request']}'"
-        return found["quoted"] or found["flag"] or flag(found[0])
-
-    return _PARAMETER.sub(spelt, message)
 
 
 def notify(message: object, prefix: str = "") -> None:
     """Print a message of the library's, unless this command has printed it before."""
     if str(message) not in _said:
         _said.add(str(message))
-        say(prefix + as_flags(str(message)), "yellow" if prefix else "")
+        say(prefix + str(message), "yellow" if prefix else "")
 
 
 def warn(message: object) -> None:
@@ -56,16 +34,14 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         try:
-            with _plain_messages(), _terminating_like_ctrl_c():
+            with options_as_flags(), _plain_messages(), _terminating_like_ctrl_c():
                 command(**arguments)
         except ShortlistError as error:
-            _fail(BAD_INPUT, f"Error: {as_flags(str(error))}")
+            _fail(BAD_INPUT, f"Error: {error}")
         except JobStopped as error:
-            message = as_flags(str(error)).replace("the same job", "the same command")
-            message = re.sub("same command goes on( from there)?", "same command resumes", message)
-            opening = "" if message.startswith("Stopped") else "Stopped: "
-            resumes = "" if "same command resumes" in message else f" {_RESUMES}"
-            _fail(STOPPED, opening + message + resumes)
+            opening = "" if str(error).startswith("Stopped") else "Stopped: "
+            says_how = "same job" in str(error) or "same command" in str(error)
+            _fail(STOPPED, f"{opening}{error}" + ("" if says_how else f" {_RESUMES}"))
         except KeyboardInterrupt:
             _fail(STOPPED, f"Stopped: interrupted. {_RESUMES}")
         except MemoryError:

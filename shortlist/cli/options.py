@@ -1,150 +1,114 @@
-"""Options that several commands share, declared once."""
+"""The arguments that commands share, and the flags that derive from the declared options."""
 
 import functools
-import inspect
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from shortlist.errors import ShortlistError
-from shortlist.llm.options import FORMS, LLMOptions
-from shortlist.options import PromptOptions
+from shortlist.errors import ShortlistError, flag
+from shortlist.llm.options import LLMOptions
+from shortlist.options import FitOptions, Options, PromptOptions, option
 
-CHOICES = {name: each.choices for name, each in PromptOptions.declared().items()}
+Command = Callable[..., None]
+Several = list[str] | None
+
+
+def described(metavar: str, help: str, panel: str | None = None, *names: str) -> Any:
+    """An option that is one command's own. Its flag is its parameter's name, or `names`."""
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def switch(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def output_option(metavar: str, help: str) -> Any:
+    return described(metavar, help, None, "--output", "-o")
+
+
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model file, as `fit` writes it.")
 ]
-TextOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--text",
-        metavar="COL",
-        help="The text column; repeat it to join several. Default: the model's.",
-    ),
-]
-LabelOption = Annotated[
-    list[str] | None,
-    typer.Option("--label", metavar="COL", help="A label column. Default: the model's."),
-]
-ModelOutput = Annotated[
-    Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
-]
-JsonOption = Annotated[
-    bool, typer.Option("--json", help="Put the summary on standard output, as JSON.")
-]
-
-# By help panel: name -> (type, what stands for the value, help).
-_PANELS: dict[str, dict[str, tuple[Any, str, str]]] = {
-    "LLM": {
-        "llm": (
-            str,
-            "SPEC",
-            "`none` (default), `local`, `local:HF_ID_OR_DIR`, `vllm:MODEL`, `openai:MODEL` or "
-            "`langchain:PROVIDER:MODEL`.",
-        ),
-        "base_url": (list[str], "URL", "The server; repeat it to spread the calls over several."),
-        "api_key_env": (str, "NAME", "The environment variable that holds the server's key."),
-        "concurrency": (int, "N", "Requests in flight. Default: 8."),
-        "cache_dir": (Path, "DIR", "Where replies are recorded. Default: your cache folder."),
-        "timeout": (float, "SECONDS", "How long to wait for one reply."),
-        "max_reply_tokens": (int, "N", "The cap on a reply. Raise it for a reasoning model."),
-        "context_window": (int, "N", "The tokens that the model takes, if the server won't say."),
-        "form": (str, "|".join(FORMS), "Which endpoint to call. Default: chat."),
-        "request": (str, "JSON", "Further request parameters, as a JSON object."),
-    },
-    "Prompt": {
-        "strategy": (str, "NAME", "Classes to show: conf, all, limit, top-k, nearest."),
-        "shots": (str, "", "Which examples of a class to show. Default: similar."),
-        "shot_order": (str, "", "Where the likeliest class stands. Default: last."),
-        "top_k": (int, "N", "The k of the top-k and nearest strategies. Default: 5."),
-        "max_classes": (int, "N", "The most classes in a conf prompt. Default: 20."),
-        "max_prompt_tokens": (int, "N", "Shorten prompts to this many tokens."),
-        "template": (Path, "FILE", "A Jinja template of your own."),
-        "reply": (str, "WAY", "`constrained` to the classes shown (default), or `free`."),
-    },
-    "Decision": {
-        "decision": (str, "", "Weigh the reply against the scorer (default), or take it as final."),
-        "ask": (str, "", "Ask where a reply could change the label (default), or on all rows."),
-        "max_error": (float, "SHARE", "Bound the error of rows not for review, such as 0.05."),
-    },
-    "Limits": {
-        "max_requests": (int, "N", "Stop, resumably, after this many requests."),
-        "max_cost": (float, "DOLLARS", "Stop, resumably, at this cost."),
-        "requests_per_minute": (float, "N", "Keep under this rate."),
-        "tokens_per_minute": (float, "N", "Keep under this rate."),
-        "input_price": (float, "DOLLARS", "For a million prompt tokens, if not a listed price."),
-        "output_price": (float, "DOLLARS", "For a million reply tokens."),
-    },
-}
-LLM_OPTION_NAMES = [name for options in _PANELS.values() for name in options]
-_CLASSIFIER_PARAMETERS = ("base_url", "concurrency", "cache_dir")
+ModelOutput = Annotated[Path, output_option("MODEL", "The model file to write.")]
+JsonOption = Annotated[bool, switch("--json", "Put the summary on standard output, as JSON.")]
+_TEXT = "The text column; repeat it to join several."
+TrainingText = Annotated[Several, described("COL", _TEXT)]
+TrainingLabel = Annotated[list[str], described("COL", "A label column; repeat it for several.")]
+TextOption = Annotated[Several, described("COL", f"{_TEXT} Default: the model's.")]
+LabelOption = Annotated[Several, described("COL", "A label column. Default: the model's.")]
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+@dataclass(frozen=True)
+class _WhichLLM(Options):
+    llm: str = option(
+        "none",
+        "`none`, `local`, `local:HF_ID_OR_DIR`, `vllm:MODEL`, `openai:MODEL` or "
+        "`langchain:PROVIDER:MODEL`.",
+        "SPEC",
+        panel="LLM",
+    )
 
 
-def with_llm_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the LLM options to a command, except those for which it has a parameter of its own.
-
-    The command's parameter `parameters` gets those that the user gave, as keyword arguments for
-    `load` or `ShortlistClassifier`.
-    """
-    own = inspect.signature(command).parameters
-    added = [
-        _parameter(panel, name, *declaration)
-        for panel, options in _PANELS.items()
-        for name, declaration in options.items()
-        if name not in own
-    ]
-    return with_options(command, added, "parameters", _classifier_parameters)
+def with_fit_options(command: Command) -> Command:
+    """Add the flags of `FitOptions`. The command's `fit_options` gets those given, as typed."""
+    return _with_flags(command, [FitOptions], "fit_options", dict)
 
 
-def with_options(
-    command: Callable[..., None],
-    added: Sequence[inspect.Parameter],
-    receiver: str,
-    collect: Callable[..., Any],
-) -> Callable[..., None]:
-    """The command with further options. Its parameter `receiver` gets `collect(**their values)`."""
+def with_llm_options(command: Command) -> Command:
+    """Add the LLM and prompt flags. The command's `parameters` gets those given, for `load`."""
+    groups = [_WhichLLM, LLMOptions, PromptOptions]
+    return _with_flags(command, groups, "parameters", _load_parameters)
+
+
+def _with_flags(
+    command: Command, groups: list[type[Options]], receiver: str, collect: Callable[..., Any]
+) -> Command:
+    """Put the groups' options in the place of `receiver`, but for the command's own."""
+    own = signature(command).parameters
+    added = [_parameter(g, name) for g in groups for name in g.declared() if name not in own]
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         values = {parameter.name: arguments.pop(parameter.name) for parameter in added}
-        command(**arguments, **{receiver: collect(**values)})
+        given = {name: value for name, value in values.items() if value is not None}
+        command(**arguments, **{receiver: collect(given)})
 
     parameters = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for own in inspect.signature(command).parameters.values()
-        for parameter in (added if own.name == receiver else [own])
+        parameter.replace(kind=Parameter.KEYWORD_ONLY)
+        for each in own.values()
+        for parameter in (added if each.name == receiver else [each])
     ]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapper
 
 
-def _parameter(panel: str, name: str, kind: Any, metavar: str, help: str) -> inspect.Parameter:
-    metavar = metavar or "|".join(CHOICES[name])
-    option = typer.Option(flag(name), metavar=metavar, help=help, rich_help_panel=panel)
-    annotation = Annotated[kind | None, option]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+def _parameter(group: type[Options], name: str) -> Parameter:
+    """Its value is None unless given, so that a model's saved option stands."""
+    declared, default = group.declared()[name], getattr(group, name)
+    help = declared.help
+    if default is not None and declared.kind is not bool:
+        help += f" Default: {default}."
+    spelling = f"{flag(name)}/{flag('no_' + name)}" if default is True else flag(name)
+    metavar = declared.metavar or "|".join(declared.choices)
+    annotation = Annotated[declared.kind | None, described(metavar, help, declared.panel, spelling)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _classifier_parameters(**values: Any) -> dict[str, Any]:
-    given = {name: value for name, value in values.items() if value is not None}
+def _load_parameters(given: dict[str, Any]) -> dict[str, Any]:
     if "request" in given:
         try:
             given["request"] = json.loads(given["request"])
         except ValueError as error:
             example = """'{"reasoning_effort": "low"}'"""
             raise ShortlistError(f"--request takes JSON, such as {example}: {error}.") from None
-    options = {f.name: given[f.name] for f in fields(LLMOptions) if f.name in given}
-    LLMOptions(**options)  # A bad value is refused before any slow work.
-    nested = {name: given.pop(name) for name in options if name not in _CLASSIFIER_PARAMETERS}
-    return given | ({"llm_options": nested} if nested else {})
+    for group in (LLMOptions, PromptOptions):
+        group.of(given)  # A bad value is refused before any slow work.
+    nested = LLMOptions.declared().keys() - {"base_url", "concurrency", "cache_dir"}
+    llm_options = {name: given.pop(name) for name in list(given) if name in nested}
+    return given | ({"llm_options": llm_options} if llm_options else {})

@@ -1,9 +1,28 @@
 """Options that take one value for all tasks, or `COL=VALUE` for one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shortlist.errors import ShortlistError
+from shortlist.options import FitOptions
+
+
+def task_names(label: list[str], fit_options: dict[str, Any]) -> list[str]:
+    from shortlist.data.labels import MULTI_LABEL_TASK
+
+    return [MULTI_LABEL_TASK] if fit_options.get("multi_label") else label
+
+
+def fit_parameters(fit_options: dict[str, Any], tasks: Sequence[str]) -> dict[str, Any]:
+    """The fit options that the user typed, as the values that `FitOptions` takes."""
+    from shortlist.jobs.descriptions import read_descriptions
+
+    readers: dict[str, Callable[[Any], Any]] = {
+        "task": lambda values: by_task("--task", values, tasks),
+        "coverage": lambda values: coverage_levels(values, tasks, FitOptions.coverage),
+        "descriptions": lambda source: read_descriptions(source, tasks),
+    }
+    return {n: readers[n](value) if n in readers else value for n, value in fit_options.items()}
 
 
 def by_task(option: str, values: Sequence[str] | None, tasks: Sequence[str]) -> dict[str, str]:

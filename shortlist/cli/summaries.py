@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-from shortlist.cli.guard import as_flags, notify, warn
+from shortlist.cli.guard import notify, warn
 from shortlist.cli.printing import (
     by_kind,
     counted,
@@ -39,7 +39,7 @@ def print_fit_summary(report: dict[str, Any]) -> None:
         ]
     )
     for note in report["notes"][:_MOST_NOTES]:
-        say(f"  {as_flags(note)}")
+        say(f"  {note}")
     if len(report["notes"]) > _MOST_NOTES:
         say(f"  ... and {len(report['notes']) - _MOST_NOTES} more such notes; --json has them all.")
     print_promises(report)
