@@ -2,12 +2,14 @@
 
 import csv
 import json
+import shlex
 import subprocess
 import sys
 import time
 import zlib
 from contextlib import suppress
 
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from shortlist.cli import app
@@ -28,6 +30,13 @@ def shortlist(*arguments, status=0, input=None):
 
 def summary_of(*arguments):
     return json.loads(shortlist(*arguments, "--json").stdout)
+
+
+def parsed(line):
+    """The values in a command line, which is not run. It raises unless the line parses."""
+    program, name, *arguments = shlex.split(line)
+    assert program == "shortlist"
+    return get_command(app).commands[name].make_context(name, arguments).params
 
 
 def start(*arguments, **options):

@@ -40,8 +40,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             _fail(BAD_INPUT, f"Error: {error}")
         except JobStopped as error:
             opening = "" if str(error).startswith("Stopped") else "Stopped: "
-            says_how = "same job" in str(error) or "same command" in str(error)
-            _fail(STOPPED, f"{opening}{error}" + ("" if says_how else f" {_RESUMES}"))
+            ending = "" if "same command" in str(error) else f" {_RESUMES}"
+            _fail(STOPPED, f"{opening}{error}{ending}")
         except KeyboardInterrupt:
             _fail(STOPPED, f"Stopped: interrupted. {_RESUMES}")
         except MemoryError:

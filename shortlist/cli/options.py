@@ -1,7 +1,6 @@
 """The arguments that commands share, and the flags that derive from the declared options."""
 
 import functools
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
@@ -10,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shortlist.errors import ShortlistError, flag
+from shortlist.errors import flag
 from shortlist.llm.options import LLMOptions
 from shortlist.options import FitOptions, Options, PromptOptions, option
 
@@ -101,14 +100,9 @@ def _parameter(group: type[Options], name: str) -> Parameter:
 
 
 def _load_parameters(given: dict[str, Any]) -> dict[str, Any]:
-    if "request" in given:
-        try:
-            given["request"] = json.loads(given["request"])
-        except ValueError as error:
-            example = """'{"reasoning_effort": "low"}'"""
-            raise ShortlistError(f"--request takes JSON, such as {example}: {error}.") from None
-    for group in (LLMOptions, PromptOptions):
-        group.of(given)  # A bad value is refused before any slow work.
+    # A bad value is refused before any slow work.
+    checked = vars(LLMOptions.of(given)) | vars(PromptOptions.of(given))
+    given = {name: checked.get(name, value) for name, value in given.items()}
     nested = LLMOptions.declared().keys() - {"base_url", "concurrency", "cache_dir"}
     llm_options = {name: given.pop(name) for name in list(given) if name in nested}
     return given | ({"llm_options": llm_options} if llm_options else {})

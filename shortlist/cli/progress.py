@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from shortlist.cli.printing import err, literal, say
@@ -42,5 +42,5 @@ def show_progress() -> Iterator[Callable[..., None]]:
             printed = time.monotonic()
             say(f"{step}: {status}")
 
-    with bars:
+    with nullcontext() if bars.disable else bars:
         yield show

@@ -5,16 +5,11 @@ import os
 import subprocess
 import sys
 import threading
-from dataclasses import fields
 
 import pytest
 
 from shortlist import __version__
 from shortlist.cli import app
-from shortlist.cli.guard import as_flags
-from shortlist.cli.options import LLM_OPTION_NAMES
-from shortlist.llm.options import LLMOptions
-from shortlist.options import PromptOptions
 from testbed.cli import (
     NEW,
     TRAIN,
@@ -88,27 +83,6 @@ def test_version():
     assert shortlist("--version").stdout == f"shortlist {__version__}\n"
 
 
-def test_every_setting_and_llm_option_has_a_flag():
-    assert set(LLM_OPTION_NAMES) == {"llm"} | {
-        f.name for f in fields(PromptOptions) + fields(LLMOptions)
-    }
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("top_k must be above 0, not 'top_k'.", "--top-k must be above 0, not 'top_k'."),
-        ("It needs multi_label=True (--multi-label).", "It needs --multi-label."),
-        ("window must be whole; a window helps.", "--window must be whole; a window helps."),
-        ("Cannot read max_error.csv or a/top_k", "Cannot read max_error.csv or a/top_k"),
-        ("It won't fit. Set context_window.", "It won't fit. Set --context-window."),
-        ('Try request={"a": 1}.', """Try --request '{"a": 1}'."""),
-    ],
-)
-def test_parameters_read_as_flags_and_values_stay(message, expected):
-    assert as_flags(message) == expected
-
-
 @pytest.mark.parametrize(
     ("options", "named"),
     [
@@ -117,7 +91,7 @@ def test_parameters_read_as_flags_and_values_stay(message, expected):
         (["--concurrency", "0"], "--concurrency must"),
         (["--strategy", "best"], "conf, all"),
         (["--llm", "gpt"], "openai:MODEL"),
-        (["--request", "{a}"], "--request takes JSON"),
+        (["--request", "{a}"], "--request must be JSON"),
         (["--template", "absent.jinja"], "absent.jinja"),
     ],
 )

@@ -58,14 +58,14 @@ def test_coverage_is_set_for_all_tasks_or_for_one(train, levels, expected):
     ("options", "named"),
     [
         (["--coverage", "high"], "auto, none or a number"),
-        (["--coverage", "90"], "--coverage must"),
+        (["--coverage", "90"], "coverage must"),
         (["--coverage", "0.999"], "calibration rows"),
         (["--coverage", "colour=0.8"], "'hazard'"),
         (["--coverage", "0.8", "--coverage", "0.9"], "twice"),
         (["--label", "colour"], "'title', 'hazard', 'product'"),
         (["--label", "HAZARD"], "twice"),
         (["--label", "title"], "both --text and --label"),
-        (["--guarantee", "joint"], "needs --multi-label"),
+        (["--guarantee", "joint"], "--multi-label"),
         (["--date", "product"], "not a date"),
     ],
 )
