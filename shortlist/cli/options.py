@@ -95,7 +95,8 @@ def _parameter(group: type[Options], name: str) -> Parameter:
         help += f" Default: {default}."
     spelling = f"{flag(name)}/{flag('no_' + name)}" if default is True else flag(name)
     metavar = declared.metavar or "|".join(declared.choices)
-    annotation = Annotated[declared.kind | None, described(metavar, help, declared.panel, spelling)]
+    kind: Any = declared.kind | None
+    annotation = Annotated[kind, described(metavar, help, declared.panel, spelling)]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
