@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -11,8 +10,6 @@ from pathlib import Path
 from zlib import crc32
 
 from shortlist.errors import JobStopped, ShortlistError
-
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -28,40 +25,35 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     prefix = f".shortlist-{crc32(os.fsencode(target.name)):08x}-"
     folder = target.with_name(prefix + secrets.token_hex(8))
     lock = FileLock(f"{folder}.lock")
+    in_block = False
     try:
-        with _explained(path, while_writing=False):
-            if target.exists() and not target.is_file():
-                kind = "a folder" if target.is_dir() else "not a regular file"
-                raise ShortlistError(f"Cannot write {path}: it is {kind}. Give a file name.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(target.parent, prefix)
-            lock.acquire()  # Before the folder exists, so that nobody takes it for abandoned.
-            folder.mkdir(mode=0o700)
-        temporary = folder / target.name
-        with _explained(path, while_writing=True):
-            yield temporary
-        with _explained(path, while_writing=False):
-            _publish(temporary, target)
-    finally:
-        lock.release()
-        _remove(folder)
-
-
-@contextmanager
-def _explained(path: str | os.PathLike[str], while_writing: bool) -> Iterator[None]:
-    try:
-        yield
+        if target.exists() and not target.is_file():
+            kind = "a folder" if target.is_dir() else "not a regular file"
+            raise ShortlistError(f"Cannot write {path}: it is {kind}. Give a file name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for other in target.parent.glob(prefix + "[0-9a-f]" * 16):
+            with suppress(OSError), FileLock(f"{other}.lock", blocking=False):
+                _remove(other)  # Its writer was killed, so the system released the lock.
+        lock.acquire()  # Before the folder exists, so that nobody takes it for abandoned.
+        folder.mkdir(mode=0o700)
+        in_block = True
+        yield folder / target.name
+        in_block = False
+        _publish(folder / target.name, target)
     except OSError as error:
-        if error.errno in _NO_SPACE:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise JobStopped(
                 f"Cannot write {path}: the disk is full ({error.strerror}). "
                 "Free some space and run the same command again."
             ) from error
-        if while_writing:  # The caller's block may fail for reasons unrelated to this file.
+        if in_block:  # The caller's block may fail for reasons unrelated to this file.
             raise
         raise ShortlistError(
             f"Cannot write {path}: {error.strerror}. Choose a place that you can write to."
         ) from error
+    finally:
+        lock.release()
+        _remove(folder)
 
 
 def _publish(temporary: Path, target: Path) -> None:
@@ -76,16 +68,6 @@ def _publish(temporary: Path, target: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _remove_abandoned(parent: Path, prefix: str) -> None:
-    """Remove what killed writers left: the system has released their locks."""
-    from filelock import FileLock
-
-    for name in os.listdir(parent):
-        if re.fullmatch(re.escape(prefix) + "[0-9a-f]{16}", name):
-            with suppress(OSError), FileLock(parent / f"{name}.lock", blocking=False):
-                _remove(parent / name)
 
 
 def _remove(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterator
 from datetime import date, time
 from typing import Any
 
@@ -24,6 +25,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     return value
+
+
+def plain_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    return zip(*(map(plain, values.tolist()) for _, values in frame.items()), strict=True)
 
 
 def as_text(value: Any) -> str:

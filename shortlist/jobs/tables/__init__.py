@@ -2,6 +2,6 @@
 
 from shortlist.jobs.tables.reading import open_table
 from shortlist.jobs.tables.table import Table
-from shortlist.jobs.tables.writing import TableWriter, write_table
+from shortlist.jobs.tables.writing import write_table
 
-__all__ = ["Table", "TableWriter", "open_table", "write_table"]
+__all__ = ["Table", "open_table", "write_table"]

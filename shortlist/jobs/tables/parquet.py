@@ -1,21 +1,18 @@
 """Read and write Parquet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shortlist.data.cells import as_text, encodable, plain
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.header import is_blank, unique_names
-from shortlist.jobs.tables.table import Row, Table, check_lengths, check_width
+from shortlist.jobs.tables.table import Row, Sink, Table, check_width, filled_rows, unique_names
 
-_BATCH_ROWS = 8192
 # The kinds of value that each type holds without loss, narrowest first.
 _HOLDS = {
     pa.bool_(): {"bool"},
@@ -32,15 +29,13 @@ def read_parquet(path: Path, name: str) -> Table:
     check_width(name, len(schema))
     columns = unique_names(schema.names)
 
-    def rows() -> Iterator[Row]:
-        number = 0
+    def stored() -> Iterator[Row]:
         with _opened(path, name) as file:
-            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-                for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                    number += 1
-                    if not all(map(is_blank, row)):
-                        check_lengths(name, "row", number, row)
-                        yield row
+            for batch in file.iter_batches(8192, use_threads=False):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+    def rows() -> Iterator[Row]:
+        return filled_rows(name, "row", enumerate(stored(), 1))
 
     typed = pa.schema(zip(columns, schema.types, strict=True))
     return Table(name, columns, n_rows, rows, arrow_schema=typed)
@@ -59,14 +54,12 @@ def _opened(path: Path, name: str) -> Iterator[pq.ParquetFile]:
 
 
 @contextmanager
-def parquet_sink(
-    path: Path, columns: list[str], input_schema: pa.Schema | None
-) -> Iterator[Callable[[pd.DataFrame], None]]:
+def parquet_sink(path: Path, columns: list[str], like: Table | None) -> Iterator[Sink]:
     """Columns of a Parquet input keep their type; the others get the one that fits all values.
 
     That type is known only after the last chunk, so they wait as text in a draft file.
     """
-    known = {field.name: field.type for field in input_schema or ()}
+    known = {field.name: field.type for field in (like and like.arrow_schema) or ()}
     seen: dict[str, set[str]] = {name: set() for name in columns if name not in known}
     draft_schema = pa.schema((name, known.get(name, pa.string())) for name in columns)
     draft_path = path.with_suffix(".draft")
@@ -89,18 +82,11 @@ def parquet_sink(
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, str):
-        return "text"
-    if isinstance(value, bool):
-        return "bool"
-    if isinstance(value, int):
+    if type(value) is int:
         return "int" if abs(value) <= 2**53 else "long" if abs(value) < 2**63 else "text"
-    if isinstance(value, float):
-        return "float"
     if isinstance(value, datetime):
-        has_nanoseconds = isinstance(value, pd.Timestamp) and value.nanosecond > 0
-        return "text" if value.tzinfo or has_nanoseconds else "datetime"
-    return "date" if isinstance(value, date) else "text"
+        return "text" if value.tzinfo or getattr(value, "nanosecond", None) else "datetime"
+    return type(value).__name__
 
 
 def _common_type(kinds: set[str]) -> pa.DataType:

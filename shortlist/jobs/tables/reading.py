@@ -1,78 +1,68 @@
 """Open a file or standard input as a table."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.delimited import read_delimited, read_lines_or_delimited
-from shortlist.jobs.tables.jsonl import read_jsonl, starts_with_record
+from shortlist.jobs.tables.delimited import read_delimited
 from shortlist.jobs.tables.table import Table
-from shortlist.jobs.tables.text import TextFile
+from shortlist.jobs.tables.text import TextFile, json_records, read_jsonl
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 JSON_LINES = (".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_SHEET = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, _WORKBOOKS))}))#(.*)", re.IGNORECASE)
 _READABLE = (*DELIMITERS, *JSON_LINES, *_WORKBOOKS, ".json", ".parquet", ".txt", "")
 
 
-def open_table(source: str | os.PathLike[str], wanted: Sequence[str] = ()) -> Table:
+def open_table(
+    source: str | os.PathLike[str], wanted: Sequence[str] = (), encoding: str | None = None
+) -> Table:
     """Open a table; the extension gives the format, and `-` is standard input.
 
     `wanted` are the columns that the caller will ask for, the text column first. They locate the
     header and the sheet, and name the column of plain lines; it is no error if some are absent.
-    `book.xlsx#Recalls` names a sheet.
+    `book.xlsx#Recalls` names a sheet. The `encoding` of a text file is detected if not given.
     """
-    name = os.fspath(source)
+    name, sheet = os.fspath(source), None
+    if not os.path.exists(name) and (match := _SHEET.fullmatch(name)):
+        name, sheet = match[1], match[2]
+    suffix = Path(name).suffix.lower()
     try:
-        if name == "-":
-            return _read_stream(sys.stdin.buffer, "Standard input", "", wanted)
-        name, sheet = _split_sheet(name)
-        path, suffix = Path(name), Path(name).suffix.lower()
-        with open(path, "rb") as file:
+        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
             if suffix not in _READABLE:
                 raise ShortlistError(
                     f"Cannot read {name}: {suffix} is not a known format. "
                     "Use .csv, .tsv, .xlsx, .jsonl, .parquet or .txt."
                 )
-            if not file.seekable():
-                return _read_stream(file, name, suffix, wanted)
-        table = _read(path.absolute(), name, suffix, wanted, sheet)
+            if name != "-" and file.seekable():
+                table = _read(Path(name).absolute(), name, wanted, sheet, encoding)
+                table.path = Path(name).absolute()
+                return table
+            # A pipe can be read only once, so its copy lives as long as the table's rows.
+            with tempfile.NamedTemporaryFile(prefix="shortlist-", delete=False) as copy:
+                remove = weakref.finalize(copy, os.unlink, copy.name)
+                shutil.copyfileobj(file, copy)
+        shown = "Standard input" if name == "-" else name
+        table = _read(Path(copy.name), shown, wanted, sheet, encoding)
     except OSError as error:
         raise ShortlistError(f"Cannot read {name}: {error.strerror or error}.") from error
-    table.path = path.absolute()
+    weakref.finalize(table.rows, os.unlink, copy.name)
+    remove.detach()
     return table
 
 
-def _split_sheet(name: str) -> tuple[str, str | None]:
-    if not os.path.exists(name):
-        for suffix in _WORKBOOKS:
-            if (start := name.lower().find(f"{suffix}#")) >= 0:
-                end = start + len(suffix)
-                return name[:end], name[end + 1 :]
-    return name, None
-
-
-def _read_stream(stream: BinaryIO, name: str, suffix: str, wanted: Sequence[str]) -> Table:
-    """A pipe can be read only once, so it is copied to a file that lives as long as its rows."""
-    descriptor, copy = tempfile.mkstemp(prefix="shortlist-")
-    try:
-        with open(descriptor, "wb") as file:
-            shutil.copyfileobj(stream, file)
-        table = _read(Path(copy), name, suffix, wanted, None)
-    except BaseException:
-        os.unlink(copy)
-        raise
-    weakref.finalize(table.rows, Path(copy).unlink, missing_ok=True)
-    return table
-
-
-def _read(path: Path, name: str, suffix: str, wanted: Sequence[str], sheet: str | None) -> Table:
+def _read(
+    path: Path, name: str, wanted: Sequence[str], sheet: str | None, encoding: str | None
+) -> Table:
+    suffix = Path(name).suffix.lower()
     with open(path, "rb") as raw:
         start = raw.read(5)
     if not start:
@@ -85,12 +75,10 @@ def _read(path: Path, name: str, suffix: str, wanted: Sequence[str], sheet: str 
         from shortlist.jobs.tables.parquet import read_parquet
 
         return read_parquet(path, name)
-    file = TextFile(path, name)
-    if suffix in DELIMITERS:
-        table = read_delimited(file, wanted, DELIMITERS[suffix])
-    elif suffix in (*JSON_LINES, ".json") or starts_with_record(file):
-        table = read_jsonl(file)
-    else:
-        table = read_lines_or_delimited(file, wanted)
-    table.unmarked_utf8 = file.unmarked_utf8
+    file = TextFile(path, name, encoding)
+    is_json = suffix in (*JSON_LINES, ".json")
+    with suppress(ShortlistError):
+        is_json = is_json or (suffix not in DELIMITERS and any(json_records(file)))
+    table = read_jsonl(file) if is_json else read_delimited(file, wanted, DELIMITERS.get(suffix))
+    table.encoding = file.encoding
     return table

@@ -10,9 +10,10 @@ import pandas as pd
 
 from shortlist.data.limits import MAX_COLUMNS, MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.header import fold
+from shortlist.jobs.tables.header import fold, is_blank
 
 Row = Sequence[Any]
+Sink = Callable[[pd.DataFrame], None]
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Table:
     rows: Callable[[], Iterator[Row]]
     path: Path | None = None  # None for standard input.
     arrow_schema: Any = None  # Only Parquet has one.
-    unmarked_utf8: bool = False  # Text in UTF-8 with no byte-order mark.
+    encoding: str | None = None  # Only text has one; "utf-8" has no byte-order mark.
 
     def column(self, name: str) -> str:
         """Give the table's own spelling of a column name."""
@@ -66,6 +67,45 @@ class Table:
 def _listed(names: Sequence[str], most: int = 50) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(repr(name[:80]) for name in names[:most]) + more
+
+
+def grid_table(name: str, header: Row, body: Callable[[], Iterator[Row]]) -> Table:
+    """Read `body` once, so that a fault in the last row shows before any work is done.
+
+    Its rows are as long as the header. Columns with no name and no value are left out.
+    """
+    unused = {i for i, cell in enumerate(header) if is_blank(cell)}
+    check_width(name, len(header) - len(unused))
+    n_rows = 0
+    for row in body():
+        n_rows += 1
+        unused = unused and {i for i in unused if is_blank(row[i])}
+    kept = {i: column for i, column in enumerate(unique_names(header)) if i not in unused}
+    check_width(name, len(kept))
+    if not kept:
+        raise ShortlistError(f"{name} is empty: it has no header and no rows.")
+    rows = (lambda: ([row[i] for i in kept] for row in body())) if unused else body
+    return Table(name, list(kept.values()), n_rows, rows)
+
+
+def unique_names(cells: Row) -> list[str]:
+    """Name blank and repeated columns as pandas does: `Unnamed: 3`, `title.1`."""
+    names = [f"Unnamed: {i}" if is_blank(cell) else str(cell) for i, cell in enumerate(cells)]
+    taken, repeats = set(names), dict[str, int]()
+    for i, name in enumerate(names):
+        while name in repeats and names[i] in taken:
+            repeats[name] += 1
+            names[i] = f"{name}.{repeats[name]}"
+        taken.add(names[i])
+        repeats.setdefault(name, 0)
+    return names
+
+
+def filled_rows(name: str, unit: str, numbered: Iterable[tuple[int, Row]]) -> Iterator[Row]:
+    for number, row in numbered:
+        if not all(map(is_blank, row)):
+            check_lengths(name, unit, number, row)
+            yield row
 
 
 def check_width(name: str, n_columns: int) -> None:

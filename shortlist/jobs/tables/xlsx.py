@@ -1,7 +1,7 @@
 """Read and write Excel workbooks."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -10,24 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import python_calamine as calamine
 import xlsxwriter
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
 
-from shortlist.data.cells import as_text, encodable, plain
+from shortlist.data.cells import as_text, encodable, plain_rows
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.grid import grid_table
-from shortlist.jobs.tables.header import HEAD_ROWS, find_header, fold, is_blank
-from shortlist.jobs.tables.table import Table, check_lengths
+from shortlist.jobs.tables.header import HEAD_ROWS, Header, fold
+from shortlist.jobs.tables.table import Row, Sink, Table, filled_rows, grid_table
 
 MAX_SHEET_ROWS = 1_048_575  # Below the header.
 MAX_CELL_CHARS = 32_767
-_EXACT_NUMBERS = 10**15  # Excel keeps 15 digits.
+_EXACT = {int: 10**15, float: math.inf}  # Excel keeps 15 digits.
 _DATE_FORMATS = {
     datetime: "yyyy-mm-dd hh:mm:ss",
     date: "yyyy-mm-dd",
@@ -38,56 +31,45 @@ _DATE_FORMATS = {
 
 def read_xlsx(path: Path, name: str, wanted: Sequence[str], sheet_name: str | None) -> Table:
     """Read the named sheet, or the one that has the wanted columns, or else the largest."""
-    sheets = _load_sheets(path, name, sheet_name)
-    heads = {s.name: head for s in sheets if (head := list(islice(_rows(s, name), HEAD_ROWS)))}
+    sheets = {sheet.name: sheet for sheet in _load_sheets(path, name, sheet_name) if sheet.height}
+
+    def rows(title: str) -> Iterator[Row]:
+        stored: Any = enumerate(sheets[title].iter_rows(preserve_errors=True), 1)
+        return (list(map(_read_value, row)) for row in filled_rows(name, "row", stored))
+
+    heads = {title: head for title in sheets if (head := list(islice(rows(title), HEAD_ROWS)))}
     if not heads:
         raise ShortlistError(f"{name} is empty: it has no header and no rows.")
-    headers = {title: find_header(head, wanted) for title, head in heads.items()}
-
-    def merit(sheet: CalamineSheet) -> tuple[int, bool]:
-        header = headers[sheet.name]
-        return header.n_wanted, len(heads[sheet.name]) > header.index + 1
-
-    sheets = [sheet for sheet in sheets if sheet.name in heads]
-    best = max(sheets, key=lambda sheet: (merit(sheet), sheet.height * sheet.width))
-    rivals = [sheet.name for sheet in sheets if merit(sheet) == merit(best)]
-    header = headers[best.name]
+    headers = {title: Header(head, wanted) for title, head in heads.items()}
+    fits = {title: (h.n_wanted, len(h.rows) > h.index + 1) for title, h in headers.items()}
+    rivals = [title for title in fits if fits[title] == max(fits.values())]
+    best = max(rivals, key=lambda title: sheets[title].height * sheets[title].width)
+    header = headers[best]
     if header.n_wanted and len(rivals) > 1:
         raise ShortlistError(
             f"{name} has these columns on several sheets: {', '.join(map(repr, rivals))}. "
             f'Name the one to read, as in "{name}#{rivals[0]}".'
         )
-    names = heads[best.name][header.index]
-    return grid_table(name, names, lambda: islice(_rows(best, name), header.index + 1, None))
+    return grid_table(name, header.names, lambda: islice(rows(best), header.index + 1, None))
 
 
-def _load_sheets(path: Path, name: str, sheet_name: str | None) -> list[CalamineSheet]:
+def _load_sheets(path: Path, name: str, sheet_name: str | None) -> list[calamine.CalamineSheet]:
     try:
-        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = [s for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+        with open(path, "rb") as file, calamine.CalamineWorkbook.from_filelike(file) as book:
+            sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
             if sheet_name is None:
-                chosen = [s for s in sheets if s.visible == SheetVisibleEnum.Visible]
+                chosen = [s for s in sheets if s.visible == calamine.SheetVisibleEnum.Visible]
             elif not (chosen := [s for s in sheets if fold(s.name) == fold(sheet_name)]):
                 raise ShortlistError(
                     f"{name} has no sheet {sheet_name!r}. "
                     f"Its sheets are: {', '.join(repr(s.name) for s in sheets)}."
                 )
             return [book.get_sheet_by_name(s.name, load_merged_cells=False) for s in chosen]
-    except CalamineError as error:
+    except calamine.CalamineError as error:
         raise ShortlistError(
             f"{name} is damaged, too large, locked with a password, or not a workbook ({error}). "
             "Save it again as .xlsx or .csv."
         ) from error
-
-
-def _rows(sheet: CalamineSheet, name: str) -> Iterator[list[Any]]:
-    if not sheet.height:
-        return
-    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
-    for number, row in enumerate(rows, 1):
-        if not all(map(is_blank, row)):
-            check_lengths(name, "row", number, row)
-            yield [_read_value(cell) for cell in row]
 
 
 def _read_value(cell: Any) -> Any:
@@ -107,7 +89,7 @@ def check_sheet_rows(n_rows: int) -> None:
 
 
 @contextmanager
-def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Callable[[pd.DataFrame], None]]:
+def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Sink]:
     options = {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
     book = xlsxwriter.Workbook(path, options)
     sheet = book.add_worksheet()
@@ -121,12 +103,12 @@ def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Callable[[pd.DataFrame
     def write(frame: pd.DataFrame) -> None:
         nonlocal row
         check_sheet_rows(row + len(frame))
-        for values in frame.itertuples(index=False, name=None):
+        for values in plain_rows(frame):
             row += 1
-            for column, value in enumerate(map(plain, values)):
+            for column, value in enumerate(values):
                 if isinstance(value, bool):
                     sheet.write_boolean(row, column, value)
-                elif _is_exact_number(value):
+                elif isinstance(value, int | float) and abs(value) < _EXACT.get(type(value), 0):
                     sheet.write_number(row, column, value)
                 elif _is_sheet_date(value):
                     kind = next(kind for kind in formats if isinstance(value, kind))
@@ -142,12 +124,6 @@ def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Callable[[pd.DataFrame
     finally:
         with suppress(OSError):
             sheet.row_data_fh.close()
-
-
-def _is_exact_number(value: Any) -> bool:
-    if isinstance(value, float):
-        return math.isfinite(value)
-    return isinstance(value, int) and abs(value) < _EXACT_NUMBERS
 
 
 def _is_sheet_date(value: Any) -> bool:
