@@ -102,4 +102,4 @@ def kill_a_ray_worker(process):
         return ""
 
     children = psutil.Process(process.pid).children(recursive=True)
-    next(child for child in children if "MapBatches(Worker)" in title(child)).kill()
+    next(child for child in children if "Map(Worker)" in title(child)).kill()

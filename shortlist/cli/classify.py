@@ -13,7 +13,7 @@ from shortlist.cli.summaries import print_estimate, print_job_summary, print_mes
 from shortlist.errors import ShortlistError, require_choice, require_extra
 
 if TYPE_CHECKING:
-    from shortlist.jobs.watching import Status
+    from shortlist.jobs.job import Status
 
 
 def _engine_option(metavar: str, help: str, **more: Any) -> Any:

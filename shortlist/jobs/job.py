@@ -1,8 +1,9 @@
 """Classify a file, chunk by chunk, into an output that appears whole or not at all."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,35 @@ from shortlist.jobs.corrections import corrections_guard
 from shortlist.jobs.inputs import open_texts, refuse_replacing
 from shortlist.jobs.manifest import manifest_path, provenance, write_manifest
 from shortlist.jobs.tables import write_table
-from shortlist.jobs.watching import Status, watching
 from shortlist.labeller import Labeller
 from shortlist.pipeline.estimate import estimate
 from shortlist.pipeline.run import Run
 from shortlist.scorers.base import Progress, no_progress
 
 CHUNK_ROWS = 2_048
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+@dataclass(frozen=True)
+class Status:
+    rows: int
+    calls: int
+    failures: int
+    cost: float | None
+
+    @classmethod
+    def of(cls, run: Run, under_way: int = 0) -> "Status":
+        tally, usage = run.tally, run.usage
+        failures = sum(tally[task.name, "failures"].total() for task in run.model.tasks)
+        rows = max(tally["rows"]["all"], under_way)
+        return cls(rows, usage.calls, max(failures, usage.failures.total()), usage.cost)
+
+
+Report = Callable[[Status], None]
+# Each chunk of the input, in order, with the columns to add to it.
+Chunks = Generator[tuple[pd.DataFrame, pd.DataFrame], None, None]
+# It leaves its counts in the run.
+Engine = Callable[["Job", Run, Report], Chunks]
 
 
 class Job:
@@ -43,7 +66,8 @@ class Job:
         self.labeller = Labeller.load(model_path, **self.parameters)
         self.model = self.labeller.model_
         self.table, self.text_columns = open_texts(source, text, self.model.text_columns)
-        refuse_clashes(self.table, self.model, added_fields(details, evidence))
+        self.fields = added_fields(details, evidence)
+        refuse_clashes(self.table, self.model, self.fields)
 
     def chunks(self, size: int = CHUNK_ROWS) -> Iterator[tuple[pd.DataFrame, list[str]]]:
         """The input's rows, and their texts."""
@@ -65,9 +89,9 @@ class Job:
     def run(
         self,
         output: str,
-        engine: "Engine | None" = None,
+        engine: Engine | None = None,
         progress: Progress = no_progress,
-        report: Callable[[Status], None] = lambda status: None,
+        report: Report = lambda status: None,
     ) -> dict[str, Any]:
         """Write the output and its manifest, and give the summary.
 
@@ -84,20 +108,22 @@ class Job:
             if manifest:  # Never an old manifest beside a new output.
                 manifest.unlink(missing_ok=True)
 
-        engine = engine or run_locally
+        engine = engine if engine and self.table.n_rows else run_locally
         with ExitStack() as stack:
             draft = manifest and stack.enter_context(atomic_path(manifest))
             writer = stack.enter_context(write_table(output, self.table, before_replacing))
             refuse_corrections()
             run = stack.enter_context(self.labeller.run(progress=progress))
-            origin = provenance(run, self.model_path)
-            work = Work(self, run, self._columns(progress), origin, report)
-            for chunk, added in stack.enter_context(closing(engine(work))):
+            self.provenance, self.columns = (
+                provenance(run, self.model_path),
+                self._columns(progress),
+            )
+            for chunk, added in stack.enter_context(closing(engine(self, run, report))):
                 writer.write(pd.concat([chunk, added.set_axis(chunk.index)], axis="columns"))
             summary = self._summary(run)
             if draft:
                 source = {"path": self.table.name, "text_columns": self.text_columns}
-                write_manifest(draft, origin | {"input": source, "summary": summary})
+                write_manifest(draft, self.provenance | {"input": source, "summary": summary})
         return summary
 
     def _columns(self, progress: Progress) -> Columns:
@@ -115,25 +141,9 @@ class Job:
         return summary
 
 
-@dataclass(frozen=True)
-class Work:
-    """What an engine needs. It leaves its counts in `run.tally` and `run.usage`."""
-
-    job: Job
-    run: Run
-    columns: Columns
-    provenance: dict[str, Any]
-    report: Callable[[Status], None]
-
-
-# Each chunk of the input, in order, with the columns to add to it.
-Results = Generator[tuple[pd.DataFrame, pd.DataFrame], None, None]
-Engine = Callable[[Work], Results]
-
-
-def run_locally(work: Work) -> Results:
-    run, usage, tasks = work.run, work.run.usage, work.job.model.tasks
-    if work.job.table.n_rows:
+def run_locally(job: Job, run: Run, report: Report) -> Chunks:
+    usage, tasks = run.usage, job.model.tasks
+    if job.table.n_rows:
         _ = run.plan
     asked_before = usage.calls + usage.cached
     started: deque[tuple[pd.DataFrame, list[str]]] = deque()
@@ -141,7 +151,7 @@ def run_locally(work: Work) -> Results:
 
     def texts() -> Iterator[list[str]]:
         nonlocal rows_read
-        for chunk in work.job.chunks():
+        for chunk in job.chunks():
             started.append(chunk)
             rows_read += len(chunk[1])
             yield chunk[1]
@@ -150,11 +160,28 @@ def run_locally(work: Work) -> Results:
         # Within a chunk, a row counts as done once it has been skipped or sent.
         skipped = sum(run.tally[task.name, "skipped"].total() for task in tasks)
         under_way = (skipped + usage.calls + usage.cached - asked_before) // len(tasks)
-        rows = max(run.tally["rows"]["all"], min(under_way, rows_read))
-        failures = sum(run.tally[task.name, "failures"].total() for task in tasks)
-        return Status(rows, usage.calls, max(failures, usage.failures.total()), usage.cost)
+        return Status.of(run, min(under_way, rows_read))
 
-    with watching(look, work.report):
+    with watching(look, report):
         for outcomes in run.stream(texts()):
             chunk, own_texts = started.popleft()
-            yield chunk, work.columns.frame(run.model, own_texts, outcomes, run.tally)
+            yield chunk, job.columns.frame(run.model, own_texts, outcomes, run.tally)
+
+
+@contextmanager
+def watching(look: Callable[[], Status], report: Report) -> Iterator[None]:
+    """Report on a timer, so that progress moves while a slow LLM works on a chunk."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+            report(look())
+
+    report(look())
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from shortlist.classifier import ShortlistClassifier
 from shortlist.data.texts import as_text, as_texts
 from shortlist.errors import ShortlistError
+from shortlist.jobs.tables.header import fold
 from shortlist.model.model import Model
 
 _USUAL_KEYS = ("text", "input", "query", "question", "page_content")
@@ -44,14 +45,20 @@ def text_of(value: Any, key: str | None = None, columns: Sequence[str] = ()) -> 
     )
 
 
+def _spelt(record: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    """The record's keys for those names. As in a table's header, case and spacing don't count."""
+    keys = {} if record.keys() >= set(names) else {fold(key): key for key in record}
+    return [n if n in record else keys[fold(n)] for n in names if n in record or fold(n) in keys]
+
+
 def _text_keys(record: Mapping[str, Any], key: str | None, columns: Sequence[str]) -> Sequence[str]:
     if key is not None:
-        if key not in record:
+        if not (named := _spelt(record, [key])):
             raise ShortlistError(f"input_key is {key!r}, and this input has {list(record)}.")
-        return [key]
-    if columns and all(column in record for column in columns):
-        return columns
-    if usual := [name for name in _USUAL_KEYS if name in record]:
+        return named
+    if columns and len(named := _spelt(record, columns)) == len(columns):
+        return named
+    if usual := _spelt(record, _USUAL_KEYS):
         return usual[:1]
     if len(record) == 1 and isinstance(next(iter(record.values())), str):
         return list(record)

@@ -26,6 +26,12 @@ class Usage:
     cost: float | None = None
     notes: list[str] = field(default_factory=list)
 
+    def add(self, amounts: dict[str, Any]) -> None:
+        """Count what was spent elsewhere, as by a worker."""
+        for name, amount in amounts.items():
+            if amount:
+                setattr(self, name, (getattr(self, name) or 0) + amount)
+
     def note(self, message: str) -> None:
         if message not in self.notes:
             self.notes.append(message)

@@ -1,8 +1,10 @@
 import json
 import os
 import socket
+import sys
 from importlib.util import find_spec
 
+import psutil
 import pytest
 
 from shortlist.jobs.cluster.engine import worker_share
@@ -82,7 +84,7 @@ def test_a_cluster_that_does_not_answer_stops_the_job(model, tmp_path):
 
 def test_two_workers_give_the_local_rows_though_one_is_killed(model, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(LOOPBACK_ONLY)
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
     job = ["classify", model, write_titles(tmp_path / "in.csv", 300), "--ask", "all"]
     job += ["--details", "--evidence", "--max-error", 0.3]
     with ScriptedServer(knowing) as server:
@@ -102,6 +104,20 @@ def test_two_workers_give_the_local_rows_though_one_is_killed(model, tmp_path):
     assert not (tmp_path / "sitecustomize.py.refused").exists()
 
 
+def test_under_a_budget_a_dead_worker_stops_the_job(model, tmp_path, shared_ray):
+    job = ["classify", model, write_titles(tmp_path / "in.csv", 32), "-o", tmp_path / "out.csv"]
+    job += [*EVERY_REPLY, "--engine", "ray", "--max-requests", 40, "--concurrency", 1]
+
+    def deadly(body):
+        if len(server.requests) == 20:
+            kill_a_ray_worker(psutil.Process())
+        return steady(body)
+
+    with ScriptedServer(deadly) as server:
+        assert "worker died" in shortlist(*job, *llm(server), status=1).stderr
+    assert len(server.requests) == 20
+
+
 def test_a_stopped_worker_stops_the_job_and_the_checkpoint_resumes_it(model, tmp_path, shared_ray):
     source, out = write_titles(tmp_path / "in.csv", 128), tmp_path / "out.csv"
     job = ["classify", model, source, "-o", out, *EVERY_REPLY, "--engine", "ray"]
@@ -118,7 +134,9 @@ def test_a_stopped_worker_stops_the_job_and_the_checkpoint_resumes_it(model, tmp
         assert not out.exists()
         # With no recorded reply, as on another node, only the checkpoint can spare a chunk.
         server.script = steady
-        summary = summary_of(*job, *llm(server), "--cache-dir", tmp_path / "b")
+        resumed = shortlist(*job, *llm(server), "--cache-dir", tmp_path / "b", "--json")
+    summary = json.loads(resumed.stdout)
+    assert "deprecated" not in stopped.stderr + resumed.stderr
     assert (summary["calls"], summary["cached"]) == (64, 64)
     assert set(read(out)["hazard_source"]) == {"llm"}
     assert list((tmp_path / "storage").iterdir()) == []

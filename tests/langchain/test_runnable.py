@@ -97,12 +97,14 @@ def test_each_kind_of_input_gives_its_text(clf):
         Document(text),
         AIMessage(text),
         {"title": text, "text": "the column that was fitted on comes first"},
+        {"id": 7, " Title": text},
         {"id": 7, "text": text},
+        {"id": 7, "TEXT": text},
         {"input": Document(text)},
         {"headline": text},
     ]
     assert as_runnable(clf).batch(inputs) == [as_runnable(clf).invoke(text)] * len(inputs)
-    named = as_runnable(clf, input_key="b").invoke({"title": "other", "b": text})
+    named = as_runnable(clf, input_key="b").invoke({"title": "other", "B": text})
     assert named == as_runnable(clf).invoke(text)
 
 

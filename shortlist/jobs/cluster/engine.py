@@ -1,34 +1,33 @@
 """Hand a job's chunks to Ray Data, and gather the results in order."""
 
 import copy
+import hashlib
+import json
 import logging
 import pickle
-import secrets
 import shutil
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from shortlist.errors import JobStopped, ShortlistError
-from shortlist.jobs.cluster.folder import JobFolder, digest
 from shortlist.jobs.cluster.starting import connected
-from shortlist.jobs.cluster.worker import Worker
-from shortlist.jobs.job import CHUNK_ROWS, Results, Work, run_locally
-from shortlist.jobs.watching import Status, watching
+from shortlist.jobs.cluster.worker import Checkpoint, Worker
+from shortlist.jobs.job import CHUNK_ROWS, Chunks, Job, Report, Status, watching
 from shortlist.llm.journal import journal_path
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
-from shortlist.pipeline.tally import Tally
+from shortlist.pipeline.run import Run
 
-FORMAT_VERSION = 1  # of the job's folder, whose name depends on it
+FORMAT_VERSION = 2  # of the job's folder, whose name depends on it
 _USUAL_CHUNKS, _FEWEST_CHUNK_ROWS = 64, 32
-_RESTARTS = 3
+_RESTARTS = 3  # for each worker
 
 
 @dataclass(frozen=True)
@@ -46,46 +45,35 @@ class RayEngine:
                 "checkpoints. Name it with --ray-storage."
             )
 
-    def __call__(self, work: Work) -> Results:
-        job, run, launch = work.job, work.run, secrets.token_hex(8)
-        if not job.table.n_rows:
-            yield from run_locally(work)
-            return
+    def __call__(self, job: Job, run: Run, report: Report) -> Chunks:
         size = min(CHUNK_ROWS, max(_FEWEST_CHUNK_ROWS, job.table.n_rows // _USUAL_CHUNKS))
-        with self._folder(work) as folder:
-            ids = folder.stage(texts for _, texts in job.chunks(size))
-
-            def look() -> Status:
-                tally, usage = Tally(), copy.copy(run.usage)
-                found = folder.receipts()
-                for id in found.keys() & ids:
-                    found[id].add_to(tally, usage, launch)
-                failures = sum(tally[task.name, "failures"].total() for task in job.model.tasks)
-                return Status(tally["rows"]["all"], usage.calls, failures, usage.cost)
-
-            workers = _useful_workers(min(self.workers, len(ids)), work)
-            with connected(self.address, workers) as ray, watching(look, work.report):
-                _map_chunks(ray, work, folder, len(ids), workers, launch)
-            _gather(work, folder, ids, workers, launch)
-            for id, rows, frame in zip_longest(ids, job.chunks(size), folder.frames(ids)):
-                if not (id and rows and digest(rows[1]) in id):
+        with self._folder(job, run) as folder:
+            names, pending = _stage(folder, (texts for _, texts in job.chunks(size)), run)
+            if pending:
+                self._map(job, run, report, folder, pending)
+            for name, rows in zip_longest(names, job.chunks(size)):
+                if not (name and rows and _digest(rows[1]) in name):
                     raise JobStopped(f"{job.table.name} changed while the job ran.")
-                yield rows[0], frame
-            folder.remove()
+                if not (checkpoint := Checkpoint.read(folder / name)):
+                    raise JobStopped(f"A chunk's result is missing from {folder}.")
+                yield rows[0], pd.DataFrame(checkpoint.columns, dtype=object)
+            shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
-    def _folder(self, work: Work) -> Iterator[JobFolder]:
+    def _folder(self, job: Job, run: Run) -> Iterator[Path]:
         """A folder named after all that determines a result, so that none is ever stale."""
-        job, llm = work.job, work.run.llm
+        options = (
+            run.llm.options if run.llm else LLMOptions(cache_dir=job.parameters.get("cache_dir"))
+        )
         key = [
             FORMAT_VERSION,
-            work.provenance,
-            llm and [llm.options.max_reply_tokens, llm.options.context_window],
-            asdict(replace(work.run.plan, weighing_calls=0)),
-            [job.table.path, job.text_columns, job.details, job.evidence],
+            job.provenance,
+            [options.max_reply_tokens, options.context_window],
+            asdict(replace(run.plan, weighing_calls=0)),
+            [job.table.path, job.text_columns, job.fields],
         ]
-        parent = self.storage or journal_path(job.labeller.cache_dir).parent
-        path = parent.expanduser().absolute() / f"ray-{digest(key)}"
+        parent = self.storage or journal_path(options.cache_dir).parent
+        path = parent.expanduser().absolute() / f"ray-{_digest(key)}"
         try:
             path.mkdir(mode=0o777 if self.address else 0o700, parents=True, exist_ok=True)
             lock = FileLock(path / "lock", blocking=False).acquire()
@@ -97,7 +85,48 @@ class RayEngine:
                 "with --ray-storage."
             ) from None
         with lock:
-            yield JobFolder(path)
+            yield path
+
+    def _map(self, job: Job, run: Run, report: Report, folder: Path, names: list[str]) -> None:
+        """Add each chunk's counts to the run's as it ends, or raise what stopped a worker."""
+        options, pending = run.llm.options if run.llm else LLMOptions(), set(names)
+        workers = min(self.workers, len(names))
+        if options.max_requests is not None:  # With no request each, no run would get further.
+            workers = max(1, min(workers, options.max_requests - run.usage.requests))
+        has_budget = options.max_requests is not None or options.max_cost is not None
+        # A restarted worker would start its share of a budget afresh.
+        most_starts = workers if has_budget else workers * (1 + _RESTARTS)
+        pipeline = copy.copy(job.labeller)
+        if run.llm:
+            pipeline.llm_options = vars(worker_share(options, run.usage, workers))
+        if pipeline.template:
+            pipeline.template = shutil.copyfile(pipeline.template, folder / "jinja")
+
+        def look() -> Status:
+            for name in sorted(pending & {path.name for path in folder.iterdir()}):
+                if checkpoint := Checkpoint.read(folder / name):
+                    checkpoint.add_to(run)
+                    pending.remove(name)
+            return Status.of(run)
+
+        embedded = str(job.parameters.get("llm")).partition(":")[0] == "local"
+        with connected(self.address, workers) as ray, watching(look, report):
+            arguments = (
+                folder,
+                ray.put(pickle.dumps(pipeline)),
+                run.plan,
+                job.columns,
+                most_starts,
+            )
+            answers = _map_chunks(ray, names, arguments, workers, embedded)
+        for answer in filter(lambda answer: answer["error"], answers):
+            if not answer["resumable"]:
+                raise ShortlistError(answer["error"])
+            shared = f" Each of the {workers} workers has an equal share of the budget."
+            raise JobStopped(answer["error"] + (shared if has_budget and workers > 1 else ""))
+        look()
+        if pending:
+            raise JobStopped(f"A chunk's result is missing from {folder}.")
 
 
 def worker_share(options: LLMOptions, spent: Usage, workers: int) -> LLMOptions:
@@ -113,75 +142,45 @@ def worker_share(options: LLMOptions, spent: Usage, workers: int) -> LLMOptions:
     return replace(options, **shares)
 
 
-def _useful_workers(workers: int, work: Work) -> int:
-    """With a share of no requests at all, a resumed job would never get further."""
-    most = work.run.llm.options.max_requests if work.run.llm else None
-    return workers if most is None else max(1, min(workers, most - work.run.usage.requests))
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:32]
 
 
-def _has_budget(work: Work) -> bool:
-    options = work.run.llm.options if work.run.llm else LLMOptions()
-    return options.max_requests is not None or options.max_cost is not None
+def _stage(folder: Path, chunks: Iterable[list[str]], run: Run) -> tuple[list[str], list[str]]:
+    """The names of all chunks, and of those with no final checkpoint, whose texts are written."""
+    for part in (folder / "chunks", folder / "starts"):
+        shutil.rmtree(part, ignore_errors=True)
+        part.mkdir()
+    names, pending = [], []
+    for number, texts in enumerate(chunks):
+        names.append(name := f"{number}-{_digest(texts)}.json")
+        if (checkpoint := Checkpoint.read(folder / name)) and checkpoint.final:
+            checkpoint.add_to(run, resumed=True)
+        else:
+            (folder / name).unlink(missing_ok=True)
+            (folder / "chunks" / name).write_text(json.dumps(texts))
+            pending.append(name)
+    return names, pending
 
 
-def _worker_labeller(work: Work, folder: JobFolder, workers: int) -> bytes:
-    labeller = copy.copy(work.job.labeller)
-    if work.run.llm:
-        share = worker_share(work.run.llm.options, work.run.usage, workers)
-        labeller.llm_options = vars(share)
-    if labeller.template:
-        labeller.template = shutil.copyfile(labeller.template, folder.path / "jinja")
-    return pickle.dumps(labeller)
-
-
-def _map_chunks(
-    ray: Any, work: Work, folder: JobFolder, chunks: int, workers: int, launch: str
-) -> None:
-    from ray.data import ActorPoolStrategy, DataContext, read_parquet
-    from ray.data.checkpoint import CheckpointConfig
+def _map_chunks(ray: Any, names: list[str], arguments: Any, workers: int, embedded: bool) -> Any:
+    from ray.data import ActorPoolStrategy, DataContext, from_items
 
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     context = DataContext.get_current().copy()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = -1  # A rate limit can make a chunk take hours.
-    context.target_min_block_size = 1  # A chunk is small, but is a task and a checkpoint.
-    context.use_datasource_v2 = False  # It starts a pool of actors just to read footers.
-    context.checkpoint_config = CheckpointConfig(
-        "id", str(folder.checkpoint), delete_checkpoint_on_success=False
-    )
-    embedded = str(work.job.labeller.llm).partition(":")[0] == "local"
     gpus = ray.cluster_resources().get("GPU", 0) if embedded else 0
-    # A restarted worker would start its share of a budget afresh.
-    restarts = 0 if _has_budget(work) else _RESTARTS
-    context.checkpoint_config.checkpoint_actor_pool_max_size = 1
-    labeller = ray.put(_worker_labeller(work, folder, workers))
     try:
-        with DataContext.current(context), warnings.catch_warnings(action="ignore"):
-            read_parquet(str(folder.chunks), override_num_blocks=chunks, concurrency=1).map_batches(
+        with DataContext.current(context):
+            answers = from_items(names, override_num_blocks=len(names)).map(
                 Worker,
-                fn_constructor_args=(labeller, work.run.plan, work.columns, launch),
+                fn_constructor_args=arguments,
                 compute=ActorPoolStrategy(size=workers),
-                batch_size=1,
-                batch_format="pyarrow",
                 num_cpus=1,
                 num_gpus=gpus and 1 / -(-workers // gpus),
-                max_restarts=restarts,
-            ).write_parquet(str(folder.results), concurrency=1)
+            )
+            return answers.take_all()
     except ray.exceptions.RayError as error:
         cause = getattr(error, "cause", None) or str(error).strip().partition("\n")[0]
         raise JobStopped(f"Ray could not finish the job ({cause}).") from error
-
-
-def _gather(work: Work, folder: JobFolder, ids: list[str], workers: int, launch: str) -> None:
-    """Add every chunk's counts to the run's, or raise what stopped a worker."""
-    receipts = folder.receipts()
-    if not receipts.keys() >= set(ids):
-        folder.remove()
-        raise JobStopped(f"Results were missing from {folder.path}, so it has been cleared.")
-    for receipt in map(receipts.__getitem__, ids):
-        if receipt.error and not receipt.resumable:
-            raise ShortlistError(receipt.error)
-        if receipt.error:
-            shared = f" Each of the {workers} workers has an equal share of the budget."
-            raise JobStopped(receipt.error + (shared if _has_budget(work) and workers > 1 else ""))
-        receipt.add_to(work.run.tally, work.run.usage, launch)

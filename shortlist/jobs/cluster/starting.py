@@ -16,8 +16,6 @@ from shortlist.errors import JobStopped
 
 logger = logging.getLogger("shortlist")
 
-# Beside the workers, Ray reads, filters by its checkpoint, and writes.
-_SPARE_CPUS = 3
 _CONNECT_SECONDS = 10
 _QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _LOCAL_SETTINGS = {
@@ -43,10 +41,10 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
                     _join(ray, address)
                 else:
                     stack.enter_context(_local_ray(ray, workers))
-        if (cpus := ray.cluster_resources().get("CPU", 0)) < workers + _SPARE_CPUS:
+        if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
             logger.warning(
-                f"Ray has {cpus:g} CPUs, and {workers} workers need up to {workers + _SPARE_CPUS}. "
-                "If the job stands still, lower --workers or add nodes."
+                f"Ray has {cpus:g} CPUs for {workers} workers. If the job stands still, lower "
+                "--workers or add nodes."
             )
         yield ray
 
@@ -57,12 +55,13 @@ def _local_ray(ray: Any, workers: int) -> Iterator[None]:
 
     earlier = psutil.Process().children()
     # Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata
-    # addresses where it runs. No setting stops that, and a job needs no API server.
+    # addresses where it runs. No setting stops that, and a job needs no API server. These names
+    # are private, so pyproject.toml allows only versions on which tests/jobs/test_ray.py passed.
     with (
         patch("ray._private.node.Node.start_api_server"),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
-        ray.init("local", num_cpus=workers + _SPARE_CPUS, include_dashboard=False, **_QUIET)
+        ray.init("local", num_cpus=workers, include_dashboard=False, **_QUIET)
     servers = [child for child in psutil.Process().children() if child not in earlier]
     try:
         yield
