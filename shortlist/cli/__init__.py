@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import signal
 import sys
 from typing import Annotated
 
@@ -54,6 +55,8 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe takes every letter.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A scheduler's SIGTERM, too, lets replies in flight be recorded and drafts be removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The process is about to end, so its last garbage collection would be work for nothing.
     atexit.register(gc.freeze)
     with rare_collections:

@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from shortlist.cli.options import JsonOption, with_llm_options
+from shortlist.cli.options import JsonOption, described, output_option, with_llm_options
 from shortlist.cli.printing import by_kind, out, print_facts, print_json, print_table, say
 from shortlist.cli.progress import show_progress
 from shortlist.cli.summaries import print_llm_use
@@ -16,12 +14,8 @@ _TASK = "hazard"
 @with_llm_options
 def demo(
     parameters: dict[str, Any],
-    llm: Annotated[
-        str, typer.Option(metavar="SPEC", help="The LLM to ask, or `none`.", rich_help_panel="LLM")
-    ] = "local",
-    scorer: Annotated[
-        str, typer.Option(metavar="NAME", help="`lexical` needs no download.")
-    ] = "hybrid",
+    llm: Annotated[str, described("SPEC", "The LLM to ask, or `none`.", "LLM")] = "local",
+    scorer: Annotated[str, described("NAME", "`lexical` needs no download.")] = "hybrid",
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole pipeline on a small bundled sample, with an LLM on this machine."""
@@ -80,12 +74,8 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
 
 
 def food(
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to save in.")
-    ] = Path("data/food"),
-    url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="A mirror of the official folder.")
-    ] = None,
+    output: Annotated[Path, output_option("DIR", "The folder to save in.")] = Path("data/food"),
+    url: Annotated[str | None, described("URL", "A mirror of the data.", None, "--url")] = None,
 ) -> None:
     """Download Food Recall Incidents (CC BY-NC-SA 4.0: no commercial use)."""
     from shortlist.datasets.food import FOOD_URL, download_food

@@ -2,8 +2,6 @@
 
 import functools
 import logging
-import signal
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,7 +32,7 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         try:
-            with options_as_flags(), _plain_messages(), _terminating_like_ctrl_c():
+            with options_as_flags(), _plain_messages():
                 command(**arguments)
         except ShortlistError as error:
             _fail(BAD_INPUT, f"Error: {error}")
@@ -81,16 +79,3 @@ def _plain_messages() -> Iterator[None]:
             warn(warning.message)
         logger.removeHandler(handler)
         logger.propagate = propagates
-
-
-@contextmanager
-def _terminating_like_ctrl_c() -> Iterator[None]:
-    """A scheduler's SIGTERM, too, lets replies in flight be recorded and drafts be removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

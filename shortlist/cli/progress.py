@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextmanager
 def show_progress() -> Iterator[Callable[..., None]]:
-    """Give a callable that takes a step's name, how much of how much is done, and a detail."""
+    """Give a callable that takes a step's name, how much of how much is done, and any details."""
     from rich.progress import BarColumn, Progress, TextColumn
 
     bars = Progress(
@@ -27,7 +27,7 @@ def show_progress() -> Iterator[Callable[..., None]]:
     )
     bar, printed = bars.add_task("", visible=False, status=""), time.monotonic()
 
-    def show(step: str, done: int, total: int, detail: str = "") -> None:
+    def show(step: str, done: int, total: int, *details: str) -> None:
         nonlocal printed
         (task,), step = bars.tasks, literal(step).plain
         if step != task.description:
@@ -37,7 +37,7 @@ def show_progress() -> Iterator[Callable[..., None]]:
         if (rate := task.speed) and (left := task.time_remaining):
             parts.append(f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s")
             parts.append(f"{timedelta(seconds=left)} left")
-        bars.update(bar, status=(status := ", ".join(filter(None, [*parts, detail]))))
+        bars.update(bar, status=(status := ", ".join([*parts, *details])))
         if bars.disable and time.monotonic() - printed >= _SECONDS_BETWEEN_LINES:
             printed = time.monotonic()
             say(f"{step}: {status}")

@@ -105,7 +105,6 @@ def print_job_summary(summary: dict[str, Any]) -> None:
             ]
         )
     say()
-    print_messages(summary)
 
 
 def print_llm_use(summary: dict[str, Any], console: Console = err) -> None:

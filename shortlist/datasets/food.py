@@ -61,15 +61,11 @@ def _fetch(url: str) -> bytes:
     try:
         with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             body = response.read()
-    except HTTPError as error:
-        raise JobStopped(
-            f"Cannot download {url}: the server answered {error.code} {error.reason}. "
-            "Check the address, or try again later."
-        ) from error
     except (OSError, HTTPException) as error:
+        cause = error if isinstance(error, HTTPError) else getattr(error, "reason", error)
         raise JobStopped(
-            f"Cannot download {url}: {getattr(error, 'reason', error)}. "
-            "Check that this machine is online, and run the same command again."
+            f"Cannot download {url}: {cause}. Check the address and that this machine is online, "
+            "and run the same command again."
         ) from error
     try:
         frame = pd.read_csv(io.BytesIO(body), dtype=str, keep_default_na=False)

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 
 from shortlist.classifier import ShortlistClassifier
 from shortlist.langchain.inputs import model_of
-from shortlist.langchain.runnable import Row, as_runnable
+from shortlist.langchain.runnable import as_runnable
 from shortlist.model.model import Model
 
 _LABELS_NAMED = 5
@@ -26,19 +26,12 @@ def as_tool(
 ) -> BaseTool:
     """A tool that takes `text` and gives the dict that `as_runnable` gives."""
     runnable = as_runnable(classifier)
-
-    def classify(text: str) -> Row:
-        return runnable.invoke(text)
-
-    async def aclassify(text: str) -> Row:
-        return await runnable.ainvoke(text)
-
     return StructuredTool(
         name=name,
         description=description or _describe(model_of(classifier)),
         args_schema=TextToClassify,
-        func=classify,
-        coroutine=aclassify,
+        func=lambda text: runnable.invoke(text),
+        coroutine=lambda text: runnable.ainvoke(text),
     )
 
 

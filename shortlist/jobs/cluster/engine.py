@@ -16,13 +16,14 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from shortlist.errors import JobStopped, ShortlistError
+from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.jobs.cluster.starting import connected
 from shortlist.jobs.cluster.worker import Checkpoint, Worker
 from shortlist.jobs.job import CHUNK_ROWS, Chunks, Job, Report, Status, watching
 from shortlist.llm.journal import journal_path
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
+from shortlist.options import count
 from shortlist.pipeline.run import Run
 
 FORMAT_VERSION = 2  # of the job's folder, whose name depends on it
@@ -39,6 +40,7 @@ class RayEngine:
     storage: Path | None = None
 
     def __post_init__(self) -> None:
+        count(option_name("workers"), self.workers)
         if self.address and self.storage is None:
             raise ShortlistError(
                 "A Ray cluster needs a folder that every node sees, for the job's chunks and "

@@ -36,11 +36,13 @@ def connected(address: str | None, workers: int) -> Iterator[Any]:
 
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            with _own_signal_handler():
-                if address:
-                    _join(ray, address)
-                else:
-                    stack.enter_context(_local_ray(ray, workers))
+            handler = signal.getsignal(signal.SIGTERM)
+            if address:
+                _join(ray, address)
+            else:
+                stack.enter_context(_local_ray(ray, workers))
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)  # `ray.init` has taken it for itself.
         if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
             logger.warning(
                 f"Ray has {cpus:g} CPUs for {workers} workers. If the job stands still, lower "
@@ -85,12 +87,3 @@ def _join(ray: Any, address: str) -> None:
         ray.init(address, **_QUIET)
     except (OSError, ValueError, RuntimeError) as error:
         raise JobStopped(f"Cannot join the Ray cluster at {address}: {error}.") from None
-
-
-@contextmanager
-def _own_signal_handler() -> Iterator[None]:
-    """`ray.init` takes SIGTERM for itself."""
-    handler = signal.getsignal(signal.SIGTERM)
-    yield
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
