@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from shortlist.eval import compare, figures
-from shortlist.eval.rendering import figure
+from shortlist.eval.charts import figure
 
 COVERAGES = {"hazard-category": 0.95, "product-category": 0.95, "hazard": 0.8, "product": 0.5}
 SCORERS = ["random", "support", "bow-lr", "bow-svm", "tfidf-lr", "tfidf-svm", "hybrid"]

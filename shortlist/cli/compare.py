@@ -153,7 +153,7 @@ def _print_bills(bills: "pd.DataFrame", as_json: bool) -> None:
         ["set-up", "split", "coverage", "calls", "on record", "tokens", "cost"],
         (
             [
-                Setup("", *list(line.values())[:7]),
+                Setup.of(line),
                 line["split"],
                 line["coverage_asked"],
                 f"{line['calls']:,}",
@@ -175,7 +175,7 @@ def _print_bills(bills: "pd.DataFrame", as_json: bool) -> None:
 
 
 def _print_comparison(comparison: "Comparison") -> None:
-    from shortlist.eval.recommending import setup_of
+    from shortlist.eval.setups import Setup
 
     say(comparison.basis(), console=out)
     several = comparison.results["split"].nunique() > 1
@@ -183,27 +183,27 @@ def _print_comparison(comparison: "Comparison") -> None:
         say(f"\n{task}" + (f" ({split})" if several else ""), "bold", out)
         _print_results(lines[lines["note"] == ""])
         for note, skipped in lines[lines["note"] != ""].groupby("note", sort=False):
-            names = "; ".join(dict.fromkeys(str(setup_of(line)) for _, line in skipped.iterrows()))
+            names = "; ".join(dict.fromkeys(str(Setup.of(line)) for _, line in skipped.iterrows()))
             say(f"  Not measured: {names}. {note}", "yellow", out)
     if len(comparison.semeval):
         say("\nSemEval", "bold", out)
         lines = comparison.semeval.iterrows()
-        rows = ([s["task"], setup_of(s), s["split"], _spread(s, "score")] for _, s in lines)
+        rows = ([s["task"], Setup.of(s), s["split"], _spread(s, "score")] for _, s in lines)
         print_table(["", "set-up", "split", "score"], rows, out)
     for task, advice in comparison.recommendations.items():
         say(f"\nRecommendation for {task}: {advice['text']}", "bold", out)
         say(f"  {advice['reason']}", console=out)
-        for command in ("fit", "classify"):
-            if options := advice[f"{command}_options"]:
-                say(f"  shortlist {command} ... {options}", console=out)
+        say(f"  shortlist fit ... {advice['fit_options']}", console=out)
+        if advice["classify_options"]:
+            say(f"  shortlist classify ... {advice['classify_options']}", console=out)
     if comparison.experiment.llms:
         calls = counted(comparison.calls, "call")
         say(f"\nThis run made {calls}, and reused {comparison.cached:,} replies.", console=out)
 
 
 def _print_results(lines: "pd.DataFrame") -> None:
-    from shortlist.eval.recommending import setup_of
-    from shortlist.eval.rendering import figure
+    from shortlist.eval.charts import figure
+    from shortlist.eval.setups import Setup
 
     with_llm = (lines["llm"] != "none").any()
     header = ["set-up", "macro-F1", "accuracy", "gap to best", "coverage", "set size"]
@@ -211,7 +211,7 @@ def _print_results(lines: "pd.DataFrame") -> None:
     for _, line in lines.iterrows():
         low, high = line["difference_low"], line["difference_high"]
         row = [
-            f"{setup_of(line)}{' *' if line['recommended'] else ''}",
+            f"{Setup.of(line)}{' *' if line['recommended'] else ''}",
             _spread(line, "macro_f1"),
             _spread(line, "accuracy"),
             "best" if low == high == 0 else f"{low:+.3f} to {high:+.3f}",

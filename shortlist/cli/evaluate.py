@@ -106,7 +106,9 @@ def _facts(task: dict[str, Any]) -> list[tuple[str, object]]:
         facts += [("Coverage", f"{task['coverage']:.1%} of rows have {held} in the set")]
         facts += [("Sets", sets)]
     unseen = f"{task['unseen_share']:.1%} of rows, counted as wrong and as not covered"
-    rest = "" if error is None else f"; {error:.1%} of the others are wrong"
+    rest = (
+        "" if error is None else f"; {error:.1%} of the other {task['unreviewed_rows']:,} are wrong"
+    )
     return [
         *facts,
         ("Unseen labels", unseen if task["unseen_share"] else ""),

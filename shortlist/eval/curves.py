@@ -1,6 +1,6 @@
 """What a fitted model's sets would be like at other levels, and by other methods."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,95 +8,79 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from shortlist.conformal.multilabel import (
-    BinaryRelevance,
-    LabelPowerset,
-    SharedThreshold,
-    distinct_rows,
-)
-from shortlist.eval.judged import Answers
-from shortlist.eval.metrics import set_measures
-from shortlist.model.calibrating import CalibrationScores, score_rows
-from shortlist.model.model import Model, Rows
+from shortlist.conformal import multilabel
+from shortlist.eval.metrics import measure_sets
+from shortlist.eval.predictions import TrueLabels
+from shortlist.model.calibrating import score_rows
+from shortlist.model.model import Model
+from shortlist.model.model import Rows as Dataset
 from shortlist.model.task import Task, Truth
 
-EPSILONS = (0.001, 0.002, 0.005, *(n / 100 for n in range(1, 10)), *(n / 40 for n in range(4, 21)))
-HISTOGRAM_EPSILONS = (0.01, 0.05, 0.2)
-_SINGLE_LABEL_EPSILONS = (*EPSILONS[3:], 0.6, 0.7, 0.8)
+_EPSILONS = (0.001, 0.002, 0.005, *(n / 100 for n in range(1, 10)), *(n / 40 for n in range(4, 21)))
+_SINGLE_LABEL_EPSILONS = (*_EPSILONS[3:], 0.6, 0.7, 0.8)
 _TOP_K = (1, 2, 3, 4, 5, 7, 10, 15, 20, 30, 50)
 _MOST_ROWS = 5_000
 _MOST_POWERSET_CELLS = 10_000_000
 
 
 def trace(
-    model: Model,
-    held: CalibrationScores,
-    rows: Rows,
-    chosen: np.ndarray,
-    answers: dict[str, Answers],
+    model: Model, dataset: Dataset, rows: np.ndarray, labels: dict[str, TrueLabels]
 ) -> pd.DataFrame:
-    """A line for each task, method and ε (or k), measured on the `chosen` rows."""
-    chosen = np.random.default_rng(model.seed).permutation(chosen)[:_MOST_ROWS]
-    test = score_rows(model.scorer, model.tasks, rows.take(chosen))
+    """A line for each task, method and ε (or k), measured on `rows`."""
+    rows = np.random.default_rng(model.seed).permutation(rows)[:_MOST_ROWS]
+    held = score_rows(model.scorer, model.tasks, model.calibration_rows)
+    test = score_rows(model.scorer, model.tasks, dataset.take(rows))
     lines = []
     for number, task in enumerate(model.tasks):
-        if not (labelled := test.truths[number].labelled).any():
+        own, tested, known = labels[task.name], test.truths[number].labelled, held.truths[number]
+        if not tested.any():
             continue
-        own, probabilities = answers[task.name], test.probabilities[number][labelled]
-        truth = own.indicator([own.labels[row] for row in chosen[labelled]])
-        line = partial(_line, task, truth, own.columns_of(task.classes))
-        usable = held.truths[number].labelled
-        methods = _methods(task, held.probabilities[number][usable], held.truths[number][usable])
-        lines += [
-            line(fit(1 - epsilon).sets(probabilities), method=method, epsilon=epsilon)
-            for method, fit in methods.items()
-            for epsilon in (EPSILONS if task.multi_label else _SINGLE_LABEL_EPSILONS)
-        ]
-        if not task.multi_label:
-            ranks = np.argsort(np.argsort(-probabilities, axis=1, kind="stable"), axis=1)
-            lines += [line(ranks < k, method="top-k", k=k) for k in _TOP_K]
-    columns = ["task", "method", "epsilon", "k", *(lines[0] if lines else ())]
-    return pd.DataFrame(lines, columns=list(dict.fromkeys(columns)))
+        truth = own.indicator([own.rows[row] for row in rows[tested]])
+        widen = own.indicator([[label] for label in task.classes.values])
+        calibration = held.probabilities[number][known.labelled], known[known.labelled]
+        for *names, sets in _sets(task, *calibration, test.probabilities[number][tested]):
+            line = dict(zip(("task", "method", "epsilon", "k"), (task.name, *names), strict=True))
+            line |= measure_sets(truth, csr_array(sets) @ widen, task.multi_label)
+            if task.multi_label:
+                counts = np.bincount(sets.sum(axis=1), minlength=truth.shape[1] + 1)
+                line["size_shares"] = counts / len(sets)
+            lines.append(line)
+    return pd.DataFrame(lines, columns=None if lines else ["task", "method", "epsilon", "k"])
 
 
-def _methods(task: Task, probabilities: np.ndarray, truth: Truth) -> dict[str, Callable[..., Any]]:
-    """Each takes a coverage, and gives a predictor."""
-    if not len(probabilities):
-        return {}
-    delta = task.calibration.delta if task.calibration else None
-    if not task.multi_label:
-        method = task.calibration.method if task.calibration else "lac"
-        fit = partial(task.conformal_predictor, probabilities, truth, method=method, delta=delta)
-        return {"conformal": fit}
-    held = probabilities, truth.y
-    methods: dict[str, Callable[..., Any]] = {
-        "binary relevance": partial(BinaryRelevance.fit, *held, delta=delta),
-        "joint": partial(SharedThreshold.joint, *held, delta=delta, unseen=truth.unseen),
-        "instance reproduction": partial(SharedThreshold.instance_reproduction, *held),
-    }
-    label_sets = distinct_rows(task.y)
-    if len(label_sets) * max(len(probabilities), _MOST_ROWS) <= _MOST_POWERSET_CELLS:
-        methods["powerset"] = partial(LabelPowerset.fit, *held, training_y=label_sets)
-    return methods
-
-
-def _line(
-    task: Task, truth: csr_array, columns: np.ndarray, members: np.ndarray, **names: Any
-) -> dict[str, Any]:
-    if not task.multi_label:
-        members = members & (task.support > 0)
-    narrow = csr_array(members, dtype=np.int32)
-    sets = csr_array((narrow.data, columns[narrow.indices], narrow.indptr), shape=truth.shape)
-    line = {"task": task.name, **names} | set_measures(truth, sets, task.multi_label)
+def _sets(
+    task: Task, held: np.ndarray, truth: Truth, test: np.ndarray
+) -> Iterator[tuple[str, float, float, np.ndarray]]:
+    """Each method with each ε or k, and the sets that it gives the `test` probabilities."""
+    delta, shared = task.calibration.delta if task.calibration else None, multilabel.SharedThreshold
+    methods: dict[str, Any] = {}
     if task.multi_label:
-        counts = np.bincount(members.sum(axis=1), minlength=truth.shape[1] + 1)
-        line["size_shares"] = counts / len(members)
-    return line
+        methods = {
+            "binary relevance": partial(multilabel.BinaryRelevance.fit, held, truth.y, delta=delta),
+            "joint": partial(shared.joint, held, truth.y, delta=delta, unseen=truth.unseen),
+            "instance reproduction": partial(shared.instance_reproduction, held, truth.y),
+        }
+        y = multilabel.distinct_rows(task.y)
+        if len(y) * max(len(held), _MOST_ROWS) <= _MOST_POWERSET_CELLS:
+            methods["powerset"] = partial(multilabel.LabelPowerset.fit, held, truth.y, training_y=y)
+    else:
+        name = task.calibration.method if task.calibration else "lac"
+        methods["conformal"] = partial(
+            task.conformal_predictor, held, truth, method=name, delta=delta
+        )
+    possible = task.multi_label | (task.support > 0)
+    for method, fit in methods.items() if len(held) else ():
+        for epsilon in _EPSILONS if task.multi_label else _SINGLE_LABEL_EPSILONS:
+            yield method, epsilon, np.nan, fit(1 - epsilon).sets(test) & possible
+    if not task.multi_label:
+        ranks = np.argsort(np.argsort(-test, axis=1, kind="stable"), axis=1)
+        yield from (("top-k", np.nan, k, (ranks < k) & possible) for k in _TOP_K)
 
 
-def averaged(curves: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+def averaged(curves: pd.DataFrame) -> pd.DataFrame:
     """The mean over folds."""
-    groups = curves.groupby([*keys, "task", "method", "epsilon", "k"], dropna=False, sort=False)
+    keys = ["split", "scorer", "task", "method", "epsilon", "k"]
+    groups = curves.groupby(keys, dropna=False, sort=False)
     means = groups.mean(numeric_only=True)
     if "size_shares" in curves:
         means["size_shares"] = [np.mean(s.tolist(), axis=0) for _, s in groups["size_shares"]]

@@ -7,22 +7,23 @@ from typing import Any
 from warnings import warn
 
 import numpy as np
-import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from shortlist.classifier import ShortlistClassifier
 from shortlist.data.cells import plain
 from shortlist.errors import ShortlistError, ShortlistWarning
-from shortlist.eval.judged import Answers, Judged, judge
-from shortlist.eval.metrics import METRICS, measure, per_class
-from shortlist.eval.semeval import pair_scores
+from shortlist.eval import curves
+from shortlist.eval.metrics import METRICS, caution, measure, per_class, semeval_scores
+from shortlist.eval.predictions import Predictions, TrueLabels, predict
+from shortlist.eval.report import Page, write_report
+from shortlist.evidence import Evidence
 from shortlist.files import atomic_path
 from shortlist.model.inputs import rows_for
-from shortlist.model.model import Model, Rows
-from shortlist.model.task import Task
+from shortlist.model.model import Model
+from shortlist.model.model import Rows as Dataset
 from shortlist.scorers.base import Progress, no_progress
 
-_MOSTLY_TRAINED_ON = 0.5
+Evaluation = dict[str, Any]
 
 
 def evaluate(
@@ -32,95 +33,87 @@ def evaluate(
     *,
     report: str | PathLike[str] | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> Evaluation:
     """The run's summary, with each task's measures under "tasks", as plain JSON values.
 
     Rows with no text or no label are left out, and counted. `report` names an HTML file to write.
     """
     check_is_fitted(clf, "model_")
+    model, dataset = clf.model_, rows_for(clf.model_, X, y)
+    if not len(rows := dataset.usable()):
+        raise ShortlistError("No row has both a text and a label, so there is nothing to measure.")
+    labels = {task.name: TrueLabels.of(dataset, task) for task in model.tasks}
     # A report that cannot be written is refused before any call is paid for.
     with nullcontext() if report is None else atomic_path(report) as draft:
-        summary = _evaluate(clf, X, y, draft, progress)
+        with clf.run(progress=progress) as run:
+            found, alone = predict(run, dataset, rows, labels, progress, "Evaluating"), {}
+            summary: Any = run.summary()
+        if summary["llm"]:
+            with clf.run(use_llm=False, max_error=None) as run:
+                alone = predict(run, dataset, rows, labels, progress, "Evaluating the scorer alone")
+        tasks = {n: summary["tasks"][n] | _figures(own, alone.get(n)) for n, own in found.items()}
+        summary |= {"tasks": tasks, "left_out": len(dataset) - len(rows)}
+        summary["semeval"] = semeval_scores(found)
+        summary["warnings"] += _warnings(model, dataset.take(rows).texts, tasks)
+        if draft is not None:
+            traced = curves.trace(model, dataset, rows, labels)
+            _write_report(draft, model, dataset, found, traced, summary)
     for message in summary["warnings"]:
         warn(message, ShortlistWarning, stacklevel=2)
-    return summary
+    return plain(summary)
 
 
-def _evaluate(
-    clf: ShortlistClassifier, X: Any, y: Any, report: Path | None, progress: Progress
-) -> dict[str, Any]:
-    model = clf.model_
-    rows = rows_for(model, X, y)
-    usable = rows.usable()
-    if not len(usable):
-        raise ShortlistError("No row has both a text and a label, so there is nothing to measure.")
-    answers = {
-        t.name: Answers.of(rows.labels[t.name], t.classes, t.multi_label, getattr(t, "none", None))
-        for t in model.tasks
-    }
-    with clf.run(progress=progress) as run:
-        found = judge(run, rows, usable, answers, progress, "Evaluating")
-        summary = run.summary()
-    judged = {name: task for name, task in found.items() if len(task.frame)}
-    alone = {}
-    if summary["llm"]:
-        with clf.run(use_llm=False, max_error=None) as run:
-            alone = judge(run, rows, usable, answers, progress, "Evaluating the scorer alone")
-
-    summary["tasks"] = {
-        task.name: summary["tasks"][task.name]
-        | _task_figures(model, task, judged[task.name], alone.get(task.name))
-        for task in model.tasks
-        if task.name in judged
-    }
-    summary["left_out"] = len(rows) - len(usable)
-    summary["semeval"] = pair_scores(judged)
-    summary["warnings"] += _warnings(model, rows.take(usable), summary)
-    summary = plain(summary)
-    if report is not None:
-        from shortlist.eval.report import write_evaluation
-
-        write_evaluation(report, model, rows, judged, summary)
-    return summary
-
-
-def class_table(model: Model, task: Task, judged: Judged) -> pd.DataFrame:
-    """Each class's measures, beside its training rows and, if it has one, its promised level."""
-    table = per_class(judged)
-    table.insert(1, "training_rows", 0)
-    table.loc[judged.answers.columns_of(task.classes), "training_rows"] = task.support
-    if task.multi_label:
-        promises = model.report["tasks"][task.name].get("labels") or []
-        for name in ("calibration_rows", "promised"):
-            known = {promise["label"]: promise[name] for promise in promises}
-            table[name] = [known.get(label, np.nan) for label in table["label"]]
-    return table
-
-
-def _task_figures(model: Model, task: Task, judged: Judged, alone: Judged | None) -> dict[str, Any]:
-    classes, own = class_table(model, task, judged), measure(alone) if alone else {}
-    unseen = judged.truth[:, np.flatnonzero(classes["training_rows"] == 0)].sum(axis=1) > 0
+def _figures(found: Predictions, alone: Predictions | None) -> dict[str, Any]:
+    classes, of_scorer = per_class(found).astype({"training_rows": int}), alone and measure(alone)
+    unseen = found.truth[:, (classes["training_rows"] == 0).to_numpy()].sum(axis=1) > 0
     return {
-        "rows": len(judged.frame),
-        **measure(judged),
-        **{f"scorer_{metric}": own.get(metric) for metric in METRICS},
-        "promised_coverage": task.calibration and task.calibration.coverage,
+        **measure(found),
+        **{f"scorer_{metric}": of_scorer and of_scorer[metric] for metric in METRICS},
         "unseen_share": unseen.mean(),
         "classes": classes.to_dict("records"),
     }
 
 
-def _warnings(model: Model, rows: Rows, summary: dict[str, Any]) -> list[str]:
-    warnings = [
-        f"{name}: {task['unseen_share']:.0%} of the rows have a label that the model never saw. "
-        "Check that this is the right label column."
-        for name, task in summary["tasks"].items()
-        if task["unseen_share"] > 0.5
-    ]
-    known = set(model.texts)
-    if (share := np.mean([text in known for text in rows.texts])) > _MOSTLY_TRAINED_ON:
+def _warnings(model: Model, texts: list[str], tasks: dict[str, Any]) -> list[str]:
+    warnings, known = [], set(model.texts)
+    for name, task in tasks.items():
+        if task["unseen_share"] > 0.5:
+            warnings.append(
+                f"{name}: {task['unseen_share']:.0%} of the rows have a label that the model never "
+                "saw. Check that this is the right label column."
+            )
+        if few := caution(task["rows"]):
+            warnings.append(f"{name}: {few}")
+    if (share := np.mean([text in known for text in texts])) > 0.5:
         warnings.append(
             f"{share:.0%} of these texts are training texts, so the figures flatter the model. "
             "Evaluate on rows that it was not fitted on, or use `shortlist compare`."
         )
     return warnings
+
+
+def _write_report(
+    path: Path,
+    model: Model,
+    dataset: Dataset,
+    found: dict[str, Predictions],
+    traced: Any,
+    summary: Any,
+) -> None:
+    names, llm, pages = {"scorer": "this model", "split": ""}, summary["llm"], []
+    for task in model.tasks:
+        if own := found.get(task.name):
+            evidence = Evidence.fit(model.texts, task.y, len(task.classes))
+            shown = (
+                summary["tasks"][task.name] | names,
+                traced.assign(**names),
+                {llm: own} if llm else {},
+            )
+            pages.append(
+                Page(
+                    task.name, own, *shown, dataset.texts, evidence, task.classes, dataset.usable()
+                )
+            )
+    basis = f"One model on {summary['rows']:,} labelled rows, with {llm or 'no LLM'}."
+    semeval = [{"task": name, "score": score} for name, score in summary["semeval"].items()]
+    write_report(path, "Evaluation", basis, pages, semeval=semeval, warnings=summary["warnings"])

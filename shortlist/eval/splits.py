@@ -1,22 +1,27 @@
-"""Which rows train, calibrate and test. Every set-up and every task gets the same."""
+"""Which rows train, calibrate and test. Every set-up and every task gets the same.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+The unit is a group of repeated texts. It has one role: all its rows train, or one of them
+calibrates or tests.
+"""
+
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from shortlist.errors import ShortlistError, option_name, require_choice
+from shortlist.options import count
+
 SPLITS = ("folds", "date", "thesis")
-_CALIBRATION_SHARE = 0.1
-_NEWEST_SHARE = 0.2
-_THESIS_TEST_SHARE = 0.1
+_MIN_TEXTS = 20
+_CALIBRATION_SHARE, _NEWEST_SHARE, _THESIS_TEST_SHARE = 0.1, 0.2, 0.1
 # Training, validation and calibration. Scorers tune out of fold, so validation rows lie idle.
 _THESIS_SHARES = {"60/15/15/10": (60, 15, 15), "20/10/60/10": (20, 10, 60)}
 
 
-@dataclass(frozen=True)
-class Fold:
+class Fold(NamedTuple):
     kind: str  # folds of one kind have the same test rows between them, so they can be paired
     split: str
     number: int
@@ -25,44 +30,74 @@ class Fold:
     test: np.ndarray
 
 
-def cross_validation(rows: np.ndarray, strata: Sequence[Any], count: int, seed: int) -> list[Fold]:
-    order, folds = _by_stratum(rows, strata, seed), []
-    for number in range(count):
-        tested = np.arange(len(order)) % count == number
+def make_folds(
+    usable: np.ndarray,
+    groups: np.ndarray,
+    dates: np.ndarray | None,
+    strata: Sequence[Any],
+    kinds: Sequence[str],
+    folds: int,
+    sample: int | None,
+    seed: int,
+) -> Iterator[Fold]:
+    """With `sample`, each kind tests on that many random rows in all."""
+    order = np.random.default_rng(seed).permutation(usable)
+    units = np.sort(order[np.unique(groups[order], return_index=True)[1]])
+    if len(units) < _MIN_TEXTS:
+        raise ShortlistError(
+            f"{len(units)} distinct texts have a label, and a comparison needs at least "
+            f"{_MIN_TEXTS}. Label more rows."
+        )
+    if not isinstance(folds, Integral) or not 2 <= folds <= len(units):
+        raise ShortlistError(
+            f"{option_name('folds')} must be from 2 to {len(units)}, not {folds!r}."
+        )
+    sample = None if sample is None else count(option_name("sample"), sample)
+    if ("date" in kinds) != (dates is not None):
+        raise ShortlistError("The split 'date' and the rows' dates go together. Give both.")
+    for kind in kinds:
+        require_choice("split", kind, SPLITS)
+        if dates is not None and kind == "date":
+            made = [_by_date(usable, groups, dates, seed)]
+        else:
+            made = [
+                fold._replace(training=usable[np.isin(groups[usable], groups[fold.training])])
+                for fold in _stratified(kind, units, strata, folds, seed)
+            ]
+        tested = np.unique(np.concatenate([fold.test for fold in made]))
+        kept = np.random.default_rng(seed).permutation(tested)[:sample]
+        for fold in made:
+            if len(test := np.intersect1d(fold.test, kept)):
+                yield fold._replace(calibration=np.sort(fold.calibration), test=test)
+
+
+def _stratified(
+    kind: str, rows: np.ndarray, strata: Sequence[Any], folds: int, seed: int
+) -> Iterator[Fold]:
+    order = _by_stratum(rows, strata, seed)
+    if kind == "thesis":
+        test, rest = _spread(order, _THESIS_TEST_SHARE)
+        for name, (training, validation, calibration) in _THESIS_SHARES.items():
+            held, others = _spread(rest, calibration / (training + validation + calibration))
+            trained, _ = _spread(others, training / (training + validation))
+            yield Fold(kind, name, 1, trained, held, test)
+        return
+    for number in range(folds):
+        tested = np.arange(len(order)) % folds == number
         # Shuffled anew, or every fold would calibrate on nearly the same rows.
         others = _by_stratum(order[~tested], strata, seed + 1 + number)
-        held, training = _spread(others, _CALIBRATION_SHARE)
-        folds.append(_fold("folds", "folds", number + 1, training, held, order[tested]))
-    return folds
+        held, trained = _spread(others, _CALIBRATION_SHARE)
+        yield Fold(kind, kind, number + 1, trained, held, order[tested])
 
 
-def by_date(rows: np.ndarray, dates: np.ndarray, seed: int) -> list[Fold]:
-    """The oldest rows train, the next calibrate, and the newest test."""
+def _by_date(rows: np.ndarray, groups: np.ndarray, dates: np.ndarray, seed: int) -> Fold:
+    """The oldest rows train, the next calibrate, and the newest test, by each group's first row."""
     order = np.random.default_rng(seed).permutation(rows)
     order = order[np.argsort(dates[order], kind="stable")]
-    known = len(order) - round(_NEWEST_SHARE * len(order))
-    training = known - round(_CALIBRATION_SHARE * known)
-    return [_fold("date", "date", 1, *np.split(order, [training, known]))]
-
-
-def thesis_splits(rows: np.ndarray, strata: Sequence[Any], seed: int) -> list[Fold]:
-    test, rest = _spread(_by_stratum(rows, strata, seed), _THESIS_TEST_SHARE)
-    folds = []
-    for name, (training, validation, calibration) in _THESIS_SHARES.items():
-        held, others = _spread(rest, calibration / (training + validation + calibration))
-        trained, _ = _spread(others, training / (training + validation))
-        folds.append(_fold("thesis", name, 1, trained, held, test))
-    return folds
-
-
-def sampled(folds: list[Fold], size: int, seed: int) -> list[Fold]:
-    """With `size` random test rows in all for each kind, and no fold that is left with none."""
-    kept = {}
-    for kind in {fold.kind for fold in folds}:
-        tested = np.unique(np.concatenate([fold.test for fold in folds if fold.kind == kind]))
-        kept[kind] = np.random.default_rng(seed).permutation(tested)[:size]
-    smaller = [replace(fold, test=np.intersect1d(fold.test, kept[fold.kind])) for fold in folds]
-    return [fold for fold in smaller if len(fold.test)]
+    firsts = np.sort(np.unique(groups[order], return_index=True)[1])
+    known = len(firsts) - round(_NEWEST_SHARE * len(firsts))
+    _, held, test = np.split(firsts, [known - round(_CALIBRATION_SHARE * known), known])
+    return Fold("date", "date", 1, np.sort(order[: held[0]]), order[held], order[test])
 
 
 def _by_stratum(rows: np.ndarray, strata: Sequence[Any], seed: int) -> np.ndarray:
@@ -80,7 +115,3 @@ def _spread(order: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
     """That share of the rows, evenly spaced, and the others."""
     picked = np.diff(np.floor(np.arange(len(order) + 1) * share + 0.5)) > 0
     return order[picked], order[~picked]
-
-
-def _fold(kind: str, split: str, number: int, *parts: np.ndarray) -> Fold:
-    return Fold(kind, split, number, *map(np.sort, parts))

@@ -11,6 +11,7 @@ from shortlist import JobStopped, ShortlistClassifier, ShortlistError
 from shortlist.cli import app
 from shortlist.eval import compare
 from shortlist.scorers.naive import SupportScorer
+from testbed.cli import parsed
 from testbed.corpus import Scripted, always_right, at_random, corpus, query_of, tagged
 from testbed.scripted_server import ScriptedServer, prompt_of
 
@@ -164,6 +165,32 @@ def test_the_paper_preset_asks_every_row_and_counts_a_failure_as_wrong():
     assert asked["strategy"].tolist() == ["all", "limit", "conf"]
     assert np.allclose(asked[["accuracy", "failure_rate", "asked_share"]], [0.75, 0.25, 1])
     assert set(results["scorer"]) == {"bow-svm"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"preset": "paper"}, {"shot_order": "first", "reply": "free", "max_classes": 6}),
+        ({"top_k": 3, "strategies": "top-k", "decisions": "llm"}, {"top_k": 3}),
+        ({"conformal": "aps", "random_state": 4, "coverages": None}, {"random_state": 4}),
+    ],
+)
+def test_the_recommended_commands_parse_and_repeat_what_was_measured(options, expected):
+    options = QUICK | {"scorers": "support", "llms": "openai:scripted", "sample": 20} | options
+    with ScriptedServer(knowing) as server:
+        advice = compare(TEXTS, LABELS, base_url=server.url, **options).recommendations["label"]
+    fit = parsed(f"shortlist fit train.csv --label a -o m {advice['fit_options']}")
+    classify = parsed(f"shortlist classify m in.csv {advice['classify_options']}")
+    assert fit["scorer"] == "support"
+    assert {name: (fit | classify)[name] for name in expected} == expected
+
+
+def test_a_recommendation_from_few_rows_has_their_count_and_a_caution(crossed, tmp_path):
+    found = compare(TEXTS[:20], ["a", "b"] * 10, output=tmp_path, **QUICK)
+    for text in found.recommendations["label"]["reason"], (tmp_path / "report.html").read_text():
+        assert "on 20 held-out rows" in text
+        assert "too few rows to rely on" in text
+    assert "too few" not in crossed.recommendations["label"]["reason"]
 
 
 def test_the_min_max_rule_and_the_thirds_follow_the_paper():

@@ -135,6 +135,14 @@ def test_semeval_scores_count_products_only_where_the_hazard_is_right():
     assert evaluate(clf, texts, y)["semeval"] == pytest.approx({"ST2": (hazard + product) / 2})
 
 
+def test_figures_from_few_rows_have_their_count_and_a_caution(fitted, new_rows):
+    texts, labels = corpus(30, seed=1)
+    few = evaluate(fitted, texts, labels)
+    assert any("only 30 tested" in warning for warning in few["warnings"])
+    assert few["tasks"]["label"]["unreviewed_rows"] == (~fitted.classify(texts)["review"]).sum()
+    assert not any("too few" in warning for warning in evaluate(fitted, *new_rows)["warnings"])
+
+
 def test_evaluating_on_the_training_rows_is_warned_of(fitted):
     assert any("training texts" in w for w in evaluate(fitted, *corpus(400))["warnings"])
 

@@ -1,0 +1,158 @@
+"""A pipeline's output on labelled rows, beside their true labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from shortlist.data.labels import Classes, Label
+from shortlist.llm.backends.base import Reply
+from shortlist.model.model import Rows as Dataset
+from shortlist.pipeline.outcome import FIELDS
+from shortlist.pipeline.outcome import TaskOutcome as TaskResult
+from shortlist.pipeline.run import Run
+from shortlist.scorers.base import Progress
+
+_CHUNK_ROWS = 2_048
+_CHUNK_ROWS_WITH_LLM = 64  # so that progress shows, and long prompts do not pile up
+_COSTS = ["questions", "too_long", "prompt_chars", "prompt_tokens", "reply_tokens"]
+
+
+@dataclass(frozen=True)
+class TrueLabels:
+    """One task's labels. `classes` holds them all, also those that a model never saw."""
+
+    classes: Classes
+    multi_label: bool
+    rows: list[list[Label] | None]  # None for an unlabelled row
+
+    @classmethod
+    def of(cls, dataset: Dataset, task: Any) -> Self:
+        """`task` is a model's, or a schema. Its classes come first, in its spelling."""
+        cells = dataset.labels[task.name]
+        lists = [cell if task.multi_label or cell is None else [cell] for cell in cells]
+        unseen = [label for row in lists for label in row or () if task.classes.number(label) < 0]
+        classes = Classes(task.classes.values + Classes.of(unseen, task.name)[0].values)
+        nothing = [task.none] if task.multi_label and task.none is not None else []
+        numbers = [row and sorted({classes.number(label) for label in row}) for row in lists]
+        rows = [None if n is None else [classes.values[c] for c in n or nothing] for n in numbers]
+        return cls(classes, task.multi_label, rows)
+
+    def indicator(self, lists: Sequence[Sequence[Label] | None]) -> csr_array:
+        """(rows, classes) of 0 and 1."""
+        column = {value: number for number, value in enumerate(self.classes.values)}
+        columns = np.array([column[label] for row in lists for label in row or ()], dtype=int)
+        starts = np.cumsum([0] + [len(row or ()) for row in lists])
+        ones = np.ones(len(columns), dtype=np.int32)
+        return csr_array((ones, columns, starts), shape=(len(lists), len(self.classes)))
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        return self.indicator(self.rows).sum(axis=0)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One task's, from one model or from several folds' together."""
+
+    labels: TrueLabels
+    frame: pd.DataFrame  # a line a text; "true", "pred" and "set" hold lists of labels
+    promised: float  # the stated coverage; NaN without sets
+    classes: pd.DataFrame  # by class number: training rows, and what each label is promised
+    probabilities: np.ndarray  # (rows, classes) for multi-label, and else with no columns
+    sample: tuple[str, Reply] | None  # a prompt and its reply
+
+    @cached_property
+    def truth(self) -> csr_array:
+        return self.labels.indicator(self.frame["true"].tolist())
+
+    @cached_property
+    def predicted(self) -> csr_array:
+        return self.labels.indicator(self.frame["pred"].tolist())
+
+    @cached_property
+    def sets(self) -> csr_array:
+        return self.labels.indicator(self.frame["set"].tolist())
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        return (self.truth != self.predicted).sum(axis=1) == 0
+
+    def predicting(self, labels: Sequence[list[Label]]) -> Self:
+        """With other predictions. Those that change lose their confidence, and go to review."""
+        frame = self.frame.assign(pred=pd.Series(labels, dtype=object))
+        frame.loc[frame["pred"] != self.frame["pred"], ["confidence", "review"]] = np.nan, True
+        return replace(self, frame=frame)
+
+
+def pooled(parts: Sequence[Predictions]) -> Predictions:
+    """All rows together, with the mean of what the models differ in."""
+    return Predictions(
+        parts[0].labels,
+        pd.concat([part.frame for part in parts], ignore_index=True),
+        float(np.mean([part.promised for part in parts])),
+        pd.concat([part.classes for part in parts]).groupby(level=0).mean(),
+        np.vstack([part.probabilities for part in parts]),
+        next((part.sample for part in parts if part.sample), None),
+    )
+
+
+def predict(
+    run: Run,
+    dataset: Dataset,
+    rows: np.ndarray,
+    labels: dict[str, TrueLabels],
+    progress: Progress,
+    step: str,
+) -> dict[str, Predictions]:
+    """Classify `rows`. Each task keeps those that have its label, and is left out with none."""
+    size = _CHUNK_ROWS_WITH_LLM if run.llm else _CHUNK_ROWS
+    chunks = np.split(rows, range(size, len(rows), size))
+    results = run.stream([dataset.texts[row] for row in chunk] for chunk in chunks)
+    parts, done = [], 0
+    for chunk, result in zip(chunks, results, strict=True):
+        parts.append([_of_chunk(run, own, chunk, labels[own.task.name]) for own in result])
+        done += len(chunk)
+        progress(step, done, len(rows))
+    found = zip(labels, map(pooled, zip(*parts, strict=True)), strict=True)
+    return {name: own for name, own in found if len(own.frame)}
+
+
+def _of_chunk(run: Run, own: TaskResult, rows: np.ndarray, labels: TrueLabels) -> Predictions:
+    task = own.task
+    frame = pd.DataFrame({field: own.column(field, run.model) for field in FIELDS})
+    frame["row"], frame["true"] = rows, [labels.rows[row] for row in rows]
+    frame[_COSTS] = [_costs(run, exchanges) for exchanges in own.by_row()]
+    columns = labels.classes.encode(task.classes.values)
+    classes = pd.DataFrame({"training_rows": 0}, index=range(len(labels.classes)))
+    classes.loc[columns, "training_rows"] = task.support
+    probabilities = np.zeros((len(rows), len(classes) if task.multi_label else 0), np.float32)
+    if task.multi_label:
+        probabilities[:, columns] = own.probabilities
+        promises = run.model.report["tasks"][task.name].get("labels") or []
+        numbers = labels.classes.encode([promise["label"] for promise in promises])
+        classes = classes.join(pd.DataFrame(promises, numbers, ["calibration_rows", "promised"]))
+    else:
+        frame["pred"] = [[label] for label in frame["pred"].tolist()]
+    promised = task.calibration.coverage if task.calibration else np.nan
+    sample = next(((q.question.prompt, reply) for q, reply in own.exchanges if q.fits), None)
+    known = frame["true"].notna().to_numpy()
+    return Predictions(labels, frame[known], promised, classes, probabilities[known], sample)
+
+
+def _costs(run: Run, exchanges: list[tuple[Any, Reply]]) -> list[int]:
+    """What a row would cost if no reply were on record."""
+    if not exchanges or (llm := run.llm) is None:
+        return [0] * len(_COSTS)
+    sent = [(q.question.prompt, reply) for q, reply in exchanges if reply.failure != "too_long"]
+    return [
+        len(exchanges),
+        len(exchanges) - len(sent),
+        sum(len(q.question.prompt) for q, _ in exchanges),
+        sum(reply.prompt_tokens or llm.count_tokens(prompt) for prompt, reply in sent),
+        sum(reply.reply_tokens or llm.count_tokens(reply.text) for _, reply in sent),
+    ]
