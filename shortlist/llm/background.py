@@ -4,9 +4,9 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -15,13 +15,13 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _starting = threading.Lock()
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """One lasting loop, because async clients stay bound to the loop that first used them."""
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """On one lasting loop, because async clients stay bound to the loop that first used them."""
     with _starting:
         if os.getpid() not in _loops:
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
             threading.Thread(target=loop.run_forever, name="shortlist-llm", daemon=True).start()
-        return _loops[os.getpid()]
+    return asyncio.run_coroutine_threadsafe(work, _loops[os.getpid()])
 
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:

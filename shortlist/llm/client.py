@@ -4,16 +4,15 @@ import json
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from threading import Lock
 from typing import Any
 
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, option_name
 from shortlist.llm.backends import open_backend
 from shortlist.llm.journal import Journal, journal_path
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.pacing import Gate
+from shortlist.llm.sender import Sender
 from shortlist.llm.session import Session
-from shortlist.llm.usage import Prices
 
 __all__ = ["LLM", "Session"]
 
@@ -21,28 +20,27 @@ __all__ = ["LLM", "Session"]
 class LLM:
     """An LLM and its journal. Constructing one loads no model and sends nothing.
 
-    `spec` is `local`, `local:HF_ID_OR_DIR`, `vllm:MODEL`, `openai:MODEL`,
-    `langchain:PROVIDER:MODEL`, a LangChain chat model, or a function from prompt to reply.
+    `spec` is a name such as `openai:MODEL`, a Backend, a LangChain chat model or a function.
     """
 
     def __init__(self, spec: Any, options: LLMOptions | None = None) -> None:
-        self.options = options or LLMOptions()
-        self._spec = spec
+        self._spec, self.options = spec, options or LLMOptions()
         self._set_up()
         self.name = self._backend.name
-        if self.options.max_cost is not None and self.price(0, 0) is None:
+        # Whether replies are kept on disk. Otherwise they last as long as this object.
+        self.persistent = self._backend.persistent
+        if self.options.max_cost is not None and self._rates is None:
             raise ShortlistError(
-                f"max_cost needs a price, and none is known for {self.name}. Give input_price "
-                "and output_price (dollars a million tokens), or use max_requests."
+                f"{option_name('max_cost')} needs a price, and none is known for {self.name}. Give "
+                f"{option_name('input_price')} and {option_name('output_price')} (dollars a "
+                f"million tokens), or use {option_name('max_requests')}."
             )
 
     def _set_up(self) -> None:
         self._process_id = os.getpid()
         self._backend = open_backend(self._spec, self.options)
-        self._prices = Prices(self._backend)
-        self._gate = Gate(self._backend)
-        self._opening = Lock()
-        self._opened: Journal | None = None
+        self._gate = Gate(self._backend, self.options)
+        vars(self).pop("_journal", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy opens connections of its own, and reads its key from its own environment.
@@ -50,11 +48,6 @@ class LLM:
 
     def __repr__(self) -> str:
         return f"LLM({self.name!r})"
-
-    @property
-    def persistent(self) -> bool:
-        """Whether replies are kept on disk. Otherwise they last as long as this object."""
-        return self._backend.persistent
 
     @cached_property
     def identity(self) -> str:
@@ -72,13 +65,14 @@ class LLM:
 
     def price(self, prompt_tokens: int, reply_tokens: int) -> float | None:
         """In dollars, or None where no price is known."""
-        return self._prices.cost(prompt_tokens, reply_tokens)
+        rates = self._rates
+        return (prompt_tokens * rates[0] + reply_tokens * rates[1]) / 1e6 if rates else None
 
     def session(self) -> Session:
         if self._process_id != os.getpid():
             # A forked child cannot use its parent's connections.
             self._set_up()
-        return Session(self._backend, self._journal, self._gate, self._prices)
+        return Session(Sender(self._gate, self.price), self._journal)
 
     def remember(self, key: str, value: dict[str, Any]) -> None:
         """Keep a small JSON record about this LLM, beside its replies."""
@@ -87,10 +81,23 @@ class LLM:
     def recall(self, key: str) -> dict[str, Any] | None:
         return self._journal.recall(key)
 
-    @property
+    @cached_property
     def _journal(self) -> Journal:
-        with self._opening:
-            if self._opened is None:
-                path = journal_path(self.options.cache_dir) if self.persistent else None
-                self._opened = Journal(path, self.identity)
-            return self._opened
+        path = journal_path(self.options.cache_dir) if self.persistent else None
+        return Journal(path, self.identity)
+
+    @cached_property
+    def _rates(self) -> tuple[float, float] | None:
+        """Dollars a million prompt and reply tokens: the user's, or those of genai-prices."""
+        if self.options.input_price is not None and self.options.output_price is not None:
+            return self.options.input_price, self.options.output_price
+        if (listing := self._backend.price_listing()) is None:
+            return None
+        from genai_prices import Usage, calc_price
+
+        try:
+            # An ordinary prompt: a sum over many must not reach the dearer tier of a long one.
+            price = calc_price(Usage(input_tokens=1000, output_tokens=1000), **listing)
+        except LookupError:
+            return None
+        return float(price.input_price * 1000), float(price.output_price * 1000)

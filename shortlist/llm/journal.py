@@ -13,11 +13,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from shortlist.errors import JobStopped, ShortlistError
+from filelock import FileLock
+from platformdirs import user_cache_dir
+
+from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.llm.backends.base import Question, Reply
 
 FORMAT_VERSION = 1
-FILE_NAME = "replies.sqlite"
 # too_long is among these because it costs nothing, and passes when a server gets a longer window.
 PASSING_FAILURES = ("timeout", "server_error", "too_long")
 
@@ -31,10 +33,8 @@ COMMIT;
 
 
 def journal_path(cache_dir: str | os.PathLike[str] | None) -> Path:
-    from platformdirs import user_cache_dir
-
     folder = cache_dir or os.environ.get("SHORTLIST_CACHE_DIR") or user_cache_dir("shortlist")
-    return Path(folder).expanduser().absolute() / FILE_NAME
+    return Path(folder).expanduser().absolute() / "replies.sqlite"
 
 
 class Journal:
@@ -97,18 +97,13 @@ class Journal:
         except (OSError, sqlite3.Error) as error:
             problem = f"The reply journal {self._path} cannot be used: {error}."
             if _may_pass(error):
-                raise JobStopped(
-                    f"{problem} Check that its disk has room, then run the same job again."
-                ) from None
-            raise ShortlistError(
-                f"{problem} Choose another cache_dir or, if the file is damaged, remove it."
-            ) from None
+                raise JobStopped(f"{problem} Check that its disk has room.") from None
+            advice = f"Choose another {option_name('cache_dir')}, or remove a damaged file."
+            raise ShortlistError(f"{problem} {advice}") from None
 
     def _open(self) -> sqlite3.Connection:
         if self._path is None:
             return self._connect(":memory:")
-        from filelock import FileLock
-
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # SQLite does not wait for another process that is turning the same file to WAL.
         with FileLock(f"{self._path}.lock", mode=0o600):
@@ -126,7 +121,7 @@ class Journal:
         if version > FORMAT_VERSION:
             raise ShortlistError(
                 f"The reply journal {target} has format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade Shortlist, or choose another cache_dir."
+                f"{FORMAT_VERSION}. Upgrade Shortlist, or choose another {option_name('cache_dir')}."
             )
         # A commit then outlives the process without waiting for the disk.
         database.execute("PRAGMA journal_mode = WAL")

@@ -16,7 +16,7 @@ from shortlist.options import Options, count, number, option
 FORMS = ("chat", "completion")
 MAX_CONCURRENCY = 1000
 _RESERVED_PARAMETERS = ("model", "messages", "prompt", "stream")
-_CAP_PARAMETERS = ("max_tokens", "max_completion_tokens")
+CAP_PARAMETERS = ("max_tokens", "max_completion_tokens")
 
 
 def check_url(url: object, source: str) -> None:
@@ -77,7 +77,7 @@ def _request(name: str, value: Any) -> Any:
     if not isinstance(value, Mapping):
         raise ShortlistError(f"{name} must be a mapping such as {example}.")
     for key in value:
-        if key in _CAP_PARAMETERS:
+        if key in CAP_PARAMETERS:
             cap = option_name("max_reply_tokens")
             raise ShortlistError(f"{name} cannot hold {key!r}. Set {cap}.")
         if key in _RESERVED_PARAMETERS:

@@ -6,7 +6,9 @@ from contextlib import asynccontextmanager
 
 from aiolimiter import AsyncLimiter
 
+from shortlist.errors import option_name
 from shortlist.llm.backends.base import Backend, Question, RequestFailed
+from shortlist.llm.options import LLMOptions
 
 # In seconds.
 FIRST_TIMEOUT = 60.0
@@ -20,19 +22,18 @@ REPLIES_TO_TRUST_TIMING = 8
 class Gate:
     """The limits that all jobs on one LLM share."""
 
-    def __init__(self, backend: Backend) -> None:
-        options = backend.options
+    def __init__(self, backend: Backend, options: LLMOptions) -> None:
         self.concurrency = min(options.concurrency, backend.max_concurrency or options.concurrency)
         self.slots = asyncio.Semaphore(self.concurrency)
-        self._backend = backend
+        self.backend, self.options = backend, options
         self._turnstile = asyncio.Lock()
         self._requests = _limiter(options.requests_per_minute)
         self._tokens = _limiter(options.tokens_per_minute)
 
     async def wait_for_turn(self, question: Question) -> None:
         if self._tokens:
-            tokens = self._backend.count_tokens(question.prompt)
-            await _take(self._tokens, tokens + (self._backend.reply_cap(question.choices) or 0))
+            tokens = self.backend.count_tokens(question.prompt)
+            await _take(self._tokens, tokens + (self.backend.reply_cap(question.choices) or 0))
         if self._requests:
             await _take(self._requests, 1)
         # One start at a time. Otherwise requests move in a wave, in which none goes out until all
@@ -61,10 +62,10 @@ class Deadlines:
     No fixed time suits both a lost request to a quick server and a model that thinks for minutes.
     """
 
-    def __init__(self, backend: Backend) -> None:
-        self._remote = backend.remote
-        self.adaptive = backend.remote and backend.options.timeout is None
-        self._limit = FIRST_TIMEOUT if self.adaptive else backend.options.timeout
+    def __init__(self, remote: bool, timeout: float | None) -> None:
+        self._remote = remote
+        self.adaptive = remote and timeout is None
+        self._limit = FIRST_TIMEOUT if self.adaptive else timeout
         self._running: dict[asyncio.Timeout, tuple[float, int]] = {}
         self._replies = 0
         self._slowest = 0.0
@@ -80,11 +81,8 @@ class Deadlines:
             async with timer:
                 yield
         except TimeoutError:
-            raise RequestFailed(
-                f"no reply came in {clock() - start:.3g} seconds (a longer timeout can be set)",
-                failure="timeout",
-                retry=self._remote,
-            ) from None
+            cause = f"no reply came in {clock() - start:.3g} seconds (see {option_name('timeout')})"
+            raise RequestFailed(cause, "timeout", retry=self._remote) from None
         finally:
             del self._running[timer]
         if self.adaptive:

@@ -5,15 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from shortlist.llm.backends.base import Backend, Call, Question, Reply
-from shortlist.llm.background import background_loop
+from shortlist.errors import option_name
+from shortlist.llm.backends.base import Call, Question, Reply
+from shortlist.llm.background import in_background
 from shortlist.llm.journal import Journal
-from shortlist.llm.pacing import Gate
 from shortlist.llm.sender import BudgetSpent, Sender
-from shortlist.llm.usage import Prices, Usage
 
 # Seconds that requests in flight get to finish when a job ends early. At a budget nothing is
 # wrong with the server, so what was paid for is worth a longer wait.
@@ -22,35 +20,25 @@ GRACE_AT_BUDGET = 60.0
 
 _ADVICE = {
     "empty_reply": "Some replies were empty. The likely cause is a model that leaves its answer in "
-    'its reasoning field: try request={"reasoning_effort": "none"}, or another model.',
+    'its reasoning field: set {request} to {{"reasoning_effort": "none"}}, or try another model.',
     "truncated": "Some replies were cut off at the token cap, which hidden reasoning also uses up. "
-    "With a higher max_reply_tokens, only those rows are asked again.",
-    "too_long": "Some prompts were too long for the model. Set context_window to the tokens that "
-    "it takes, and prompts are shortened to fit.",
+    "With a higher {max_reply_tokens}, only those rows are asked again.",
+    "too_long": "Some prompts were too long for the model. Set {context_window} to the tokens "
+    "that it takes, and prompts are shortened to fit.",
 }
-
-
-@dataclass(slots=True)
-class _Item:
-    key: bytes
-    question: Question
-    config: Any
-    # One for each time that it was submitted, so that cancelling one leaves the others.
-    futures: list[Future[Reply]] = field(default_factory=list)
 
 
 class Session:
     """A job with its own counts and budget. Leaving the `with` cancels what is pending."""
 
-    def __init__(self, backend: Backend, journal: Journal, gate: Gate, prices: Prices) -> None:
-        self.usage = Usage(cost=prices.cost(0, 0))
-        self._backend, self._journal = backend, journal
-        self._sender = Sender(backend, gate, prices, self.usage)
-        self._concurrency = gate.concurrency
-        self._loop = background_loop()
+    def __init__(self, sender: Sender, journal: Journal) -> None:
+        self.usage = sender.usage
+        self._sender, self._backend, self._journal = sender, sender.gate.backend, journal
+        self._concurrency = sender.gate.concurrency
         self._lock = threading.Lock()
-        self._pending: dict[bytes, _Item] = {}
-        self._queue: deque[_Item] = deque()
+        # A future for each time that a question was submitted: cancelling one leaves the others.
+        self._pending: dict[bytes, list[Future[Reply]]] = {}
+        self._queue: deque[tuple[bytes, Question, Any]] = deque()
         self._workers: set[asyncio.Task[None]] = set()
         self._ending: asyncio.Task[None] | None = None
         self._error: BaseException | None = None
@@ -62,7 +50,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._closed = True
         if self._used:
-            asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
+            in_background(self._close()).result()
 
     def recorded(self, questions: Sequence[Question]) -> list[Reply | None]:
         """What the journal holds for each question. Nothing is asked."""
@@ -83,7 +71,7 @@ class Session:
                 self._concurrency = min(self._concurrency, config["max_concurrency"])
         futures = [self._accept(*pair) for pair in zip(questions, configs, strict=True)]
         if self._queue:
-            self._loop.call_soon_threadsafe(self._start_workers)
+            in_background(self._start_workers())
         return futures
 
     def _find(self, key: bytes, question: Question) -> Reply | None:
@@ -95,7 +83,7 @@ class Session:
         with self._lock:
             if key in self._pending:
                 self.usage.cached += 1
-                self._pending[key].futures.append(future)
+                self._pending[key].append(future)
             elif reply := self._find(key, question):
                 self.usage.cached += 1
                 self._advise(reply)
@@ -104,15 +92,16 @@ class Session:
                 future.set_exception(self._error)
             else:
                 self._used = True
-                self._pending[key] = _Item(key, question, config, [future])
-                self._queue.append(self._pending[key])
+                self._pending[key] = [future]
+                self._queue.append((key, question, config))
         return future
 
     def _advise(self, reply: Reply) -> None:
         if reply.failure in _ADVICE:
-            self.usage.note(_ADVICE[reply.failure])
+            names = {n: option_name(n) for n in ("request", "max_reply_tokens", "context_window")}
+            self.usage.note(_ADVICE[reply.failure].format(**names))
 
-    def _start_workers(self) -> None:
+    async def _start_workers(self) -> None:
         for _ in range(min(len(self._queue), self._concurrency - len(self._workers))):
             if not self._ending:
                 self._workers.add(asyncio.create_task(self._work()))
@@ -120,7 +109,7 @@ class Session:
     async def _work(self) -> None:
         try:
             while self._queue and not self._ending:
-                await self._settle(self._queue.popleft())
+                await self._settle(*self._queue.popleft())
         except BaseException as error:
             # Even a SystemExit from a user's function must reach the caller, not end the loop.
             if not self._ending:
@@ -128,39 +117,34 @@ class Session:
         finally:
             self._workers.discard(asyncio.current_task())
 
-    async def _settle(self, item: _Item) -> None:
+    async def _settle(self, key: bytes, question: Question, config: Any) -> None:
         with self._lock:
-            if all(future.cancelled() for future in item.futures):
-                del self._pending[item.key]
-                for future in item.futures:
+            if all(future.cancelled() for future in self._pending[key]):
+                for future in self._pending.pop(key):
                     future.set_running_or_notify_cancel()
                 return
-        reply = await self._ask(item)
+        # Half of a surrogate pair, as a cut emoji leaves, can be neither sent nor tokenised.
+        question = Question(question.prompt.encode(errors="replace").decode(), question.choices)
+
+        async def ask_and_record() -> Reply:
+            reply = await self._sender.answer(question, Call(self.usage.note, config))
+            self._journal.add(key, reply, self._backend.reply_cap(question.choices))
+            return reply
+
+        if config is None or self._backend.traces_itself:
+            reply = await ask_and_record()
+        else:
+            from shortlist.llm.backends.langchain import traced
+
+            reply = await traced(ask_and_record, self._backend.name, question, config)
         with self._lock:
-            del self._pending[item.key]
+            futures = self._pending.pop(key)
             self._advise(reply)
         if reply.failure:
             self.usage.failures[reply.failure] += 1
-        for future in item.futures:
+        for future in futures:
             if future.set_running_or_notify_cancel():
                 future.set_result(reply)
-
-    async def _ask(self, item: _Item) -> Reply:
-        # Half of a surrogate pair, as a cut emoji leaves, can be neither sent nor tokenised.
-        question = replace(
-            item.question, prompt=item.question.prompt.encode(errors="replace").decode()
-        )
-
-        async def ask_and_record() -> Reply:
-            reply = await self._sender.answer(question, Call(self.usage.note, item.config))
-            self._journal.add(item.key, reply, self._backend.reply_cap(question.choices))
-            return reply
-
-        if item.config is None or self._backend.traces_itself:
-            return await ask_and_record()
-        from shortlist.llm.tracing import traced
-
-        return await traced(ask_and_record, self._backend.name, question, item.config)
 
     def _end(self, error: BaseException | None) -> asyncio.Task[None]:
         if self._ending is None:
@@ -184,7 +168,7 @@ class Session:
         if self._workers:
             await asyncio.wait(self._workers, timeout=GRACE)
         with self._lock:
-            futures = [future for item in self._pending.values() for future in item.futures]
+            futures = [future for waiting in self._pending.values() for future in waiting]
             self._pending.clear()
             self._queue.clear()
         for future in futures:

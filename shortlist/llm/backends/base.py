@@ -1,17 +1,27 @@
-"""What every LLM backend takes and gives."""
+"""What every LLM backend takes and gives, and the simplest backend: a function."""
 
+import inspect
+import os
+import re
+import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shortlist.errors import ShortlistError
+from shortlist.errors import JobStopped, ShortlistError, option_name
+from shortlist.llm.background import in_daemon_thread
 from shortlist.llm.options import LLMOptions
 
 # Room for a free-text reply where the backend needs a cap and the user set none.
 FREE_REPLY_TOKENS = 64
 # Room for what a chat template adds around a prompt.
 CHAT_TOKENS = 64
+# A shorter value is a stand-in such as EMPTY, and hiding it everywhere would garble words.
+SHORTEST_KEY = 8
+_SECRET_NAME = "API_?KEY|ADMIN_KEY|TOKEN$|SECRET"
+_LONGEST_MESSAGE = 400
+_LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,31 +46,20 @@ class Reply:
 class Call:
     """What a backend gets from the job that is asking."""
 
-    # Tells the user something, once however often it is called.
-    note: Callable[[str], None]
-    # The caller's LangChain RunnableConfig.
-    config: Any = None
+    note: Callable[[str], None]  # tells the user something, once however often it is called
+    config: Any = None  # the caller's LangChain RunnableConfig
 
 
+@dataclass(eq=False)
 class RequestFailed(Exception):
     """One request got no reply. The job decides whether the row or the server is to blame."""
 
-    def __init__(
-        self,
-        cause: str,
-        *,
-        failure: str = "server_error",
-        retry: bool = False,
-        wait: float | None = None,
-        rate_limited: bool = False,
-    ) -> None:
-        super().__init__(cause)
-        self.failure = failure
-        self.retry = retry
-        self.wait = wait
-        self.rate_limited = rate_limited
-        # Set where the backend's own client has already retried in vain.
-        self.retried = False
+    cause: str
+    failure: str = "server_error"
+    retry: bool = False
+    wait: float | None = None  # the seconds that the server asks for
+    rate_limited: bool = False
+    retried: bool = False  # the backend's own client has already retried in vain
 
 
 class AskAgain(Exception):
@@ -68,37 +67,22 @@ class AskAgain(Exception):
 
 
 class Backend(ABC):
-    """One way to reach an LLM. Constructing one loads nothing and sends nothing."""
+    """One way to reach an LLM. It needs a `name` and `ask`, and constructing one sends nothing."""
 
-    name: str
-    # Whether `identity` is trustworthy enough for replies to be kept on disk.
-    persistent = True
-    # Whether a request that takes far longer than the others has been lost on the way.
-    remote = False
-    # Whether `ask` reports to LangChain's callbacks by itself.
-    traces_itself = False
-    # The most questions that it can work on at once, if it has such a limit.
+    name = "custom"
+    options = LLMOptions()
+    persistent = False  # whether `describe` can be trusted, so that replies are kept on disk
+    remote = False  # whether a request that takes far longer than the others has been lost
+    traces_itself = False  # whether `ask` reports to LangChain's callbacks
     max_concurrency: int | None = None
-
-    def __init__(self, options: LLMOptions) -> None:
-        self.options = options
-
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """All that determines a reply, besides the question and the token cap. Never a key."""
 
     @abstractmethod
     async def ask(self, question: Question, call: Call) -> Reply:
         """Make one request. Raise RequestFailed, AskAgain or, if no row can succeed, JobStopped."""
 
-    def refuse_options(self, *names: str) -> None:
-        """Refuse options that this backend would otherwise ignore."""
-        for name in names:
-            if getattr(self.options, name):
-                raise ShortlistError(
-                    f"{name} does not apply to {self.name}. Leave it out, or name a server's "
-                    "model as openai:MODEL or vllm:MODEL."
-                )
+    def describe(self) -> dict[str, Any]:
+        """All that determines a reply, besides the question and the token cap. Never a key."""
+        return {"model": self.name}
 
     async def prepare(self) -> None:  # noqa: B027
         """Do any slow set-up, so that it does not count against a request's time."""
@@ -118,12 +102,45 @@ class Backend(ABC):
         longest = max(map(self.count_tokens, choices), default=0)
         return CHAT_TOKENS + (self.reply_cap(choices) or FREE_REPLY_TOKENS + longest)
 
-    def price_listing(self) -> dict[str, str] | None:
+    def price_listing(self) -> dict[str, Any] | None:
         """The arguments under which genai-prices lists this model."""
         return None
 
+    def refuse_options(self, given: LLMOptions, *more: str) -> None:
+        """Refuse the options of a server, and any `more`, which this backend would ignore."""
+        for name in ("base_url", "api_key_env", "request", *more):
+            if getattr(given, name) and getattr(given, name) != getattr(Backend.options, name):
+                raise ShortlistError(
+                    f"{option_name(name)} does not apply to {self.name}. Leave it out, or name "
+                    "a server's model as openai:MODEL or vllm:MODEL."
+                )
 
-_LETTERS_AND_SPACE = b" abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+class FunctionBackend(Backend):
+    """Not persistent: nothing shows that a function of the same name gives the same replies."""
+
+    def __init__(self, function: Callable[[str], Any], options: LLMOptions) -> None:
+        self.options, self._function = options, function
+        self.name = f"function:{getattr(function, '__name__', type(function).__name__)}"
+        self.refuse_options(options)
+
+    async def ask(self, question: Question, call: Call) -> Reply:
+        try:
+            if inspect.iscoroutinefunction(self._function):
+                text = self._function(question.prompt)
+            else:
+                text = await in_daemon_thread(lambda: self._function(question.prompt))
+            if inspect.isawaitable(text):
+                text = await text
+        except (JobStopped, ShortlistError):
+            raise
+        except Exception as error:
+            failure = "timeout" if isinstance(error, TimeoutError) else "server_error"
+            cause = redact(f"it raised {type(error).__name__}: {error}")
+            raise RequestFailed(cause, failure) from None
+        text = "" if text is None else str(text)
+        failure = "" if text.strip() else "empty_reply"
+        return Reply(text, None, failure, estimate_tokens(question.prompt), estimate_tokens(text))
 
 
 def estimate_tokens(text: str) -> int:
@@ -131,3 +148,20 @@ def estimate_tokens(text: str) -> int:
     data = text.encode(errors="replace")
     words = len(data) - len(data.translate(None, _LETTERS_AND_SPACE))
     return -(-words // 3) + len(data) - words
+
+
+def redact(message: str, keys: Sequence[str] = ()) -> str:
+    """One printable line of someone else's message, without any key that it echoes."""
+    ambient = [v.strip() for name, v in os.environ.items() if re.search(_SECRET_NAME, name)]
+    message = hide(message, [*keys, *ambient])
+    for key in filter(None, keys):
+        message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", message)
+    message = re.sub(r"\bsk-[\w*.-]{4,}|(?<=Bearer )\S+", "[key]", message)[:_LONGEST_MESSAGE]
+    return " ".join("".join(c if c.isprintable() else " " for c in message).split()).rstrip(".")
+
+
+def hide(text: str, keys: Sequence[str]) -> str:
+    for key in keys:
+        if len(key) >= SHORTEST_KEY:
+            text = text.replace(key, "[key]")
+    return text

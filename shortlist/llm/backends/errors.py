@@ -1,49 +1,33 @@
 """What a server's error means for the row and for the job."""
 
 import math
-import os
 import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from shortlist.errors import JobStopped
-from shortlist.llm.backends.base import Reply, RequestFailed
+from shortlist.llm.backends.base import SHORTEST_KEY, RequestFailed, redact
 
-_LONGEST_MESSAGE = 400
-# A shorter value is a stand-in such as EMPTY, and hiding it everywhere would garble words.
-_SHORTEST_KEY = 8
-
-_SECRET_NAME = "API_?KEY|ADMIN_KEY|TOKEN$|SECRET"
 _NO_MONEY = (
     "insufficient_quota|credit_balance_exhausted|usage_limit_exceeded|spend_limit_exceeded"
     "|billing_not_active|billing_hard_limit|credit balance is too low"
 )
 _BAD_KEY = "invalid_api_key|api_key_invalid|api key not valid|pass a valid api key"
-_TOO_LONG = (
-    "context[ _](length|size|window)|maximum (model|prompt) length|string_above_max_length|too long"
-    "|input token count|request too large|too many tokens"
-)
-_FILTERED = "content[ _](filter|policy|management)|invalid_prompt|usage polic"
-_CUT_OFF = "output limit was reached"
+_ROW_FAILURES = {
+    "too_long": "context[ _](length|size|window)|maximum (model|prompt) length|too many tokens"
+    "|string_above_max_length|too long|input token count|request too large",
+    "refused": "content[ _](filter|policy|management)|invalid_prompt|usage polic",
+    "truncated": "output limit was reached",
+}
 
 
-@dataclass(frozen=True)
 class ServerError:
     """An error response, in whichever shape the server wrote it."""
 
-    status: int
-    message: str
-    # Its code and type. Either may be the one that tells an empty account from a rate limit.
-    codes: str = ""
-    param: str = ""
-    headers: Mapping[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, status: int, body: Any, headers: Mapping[str, str], prompt: str) -> "ServerError":
+    def __init__(self, status: int, body: Any, headers: Mapping[str, str], prompt: str) -> None:
         # Gemini wraps its error in a list.
         body = body[0] if isinstance(body, list) and body else body
         if isinstance(body, dict):
@@ -51,21 +35,22 @@ class ServerError:
         fields = body if isinstance(body, dict) else {}
         message = str(fields.get("message") or body or "no reason given")
         # An echo of the user's text must not be read as the server's own words.
-        if len(prompt) > _SHORTEST_KEY:
+        if len(prompt) > SHORTEST_KEY:
             message = message.replace(prompt, "[prompt]").replace(repr(prompt)[1:-1], "[prompt]")
-        codes = f"{fields.get('code')} {fields.get('type')}"
-        return cls(status, message, codes, str(fields.get("param") or ""), headers)
+        self.status, self.message, self.headers = status, message, headers
+        # Either may be the one that tells an empty account from a rate limit.
+        self.codes = f"{fields.get('code')} {fields.get('type')}"
+        self.param = str(fields.get("param") or "")
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(pattern, f"{self.codes} {self.message}", re.IGNORECASE))
 
-    def row_failure(self) -> Reply | None:
-        """The reply for a request that the server turned down because of its own text."""
+    def row_failure(self) -> str | None:
+        """The failure of a request that the server turned down because of its own text."""
         if self.status == 413 or (self.status == 429 and self.says("request too large")):
-            return Reply(failure="too_long")
+            return "too_long"
         if self.status in (400, 422) and not self.says("enum|schema"):
-            kinds = {"too_long": _TOO_LONG, "refused": _FILTERED, "truncated": _CUT_OFF}
-            return next((Reply(failure=k) for k, words in kinds.items() if self.says(words)), None)
+            return next((kind for kind, words in _ROW_FAILURES.items() if self.says(words)), None)
         return None
 
     def refused_parameter(self, spellings: Mapping[str, str]) -> str | None:
@@ -86,10 +71,7 @@ class ServerError:
         """JobStopped where no other row can do better, and otherwise RequestFailed."""
         cause = f"HTTP {self.status}, {redact(self.message, keys)}"
         if self.status == 402 or self.says(_NO_MONEY):
-            return JobStopped(
-                f"The account behind {llm} is out of credit or quota ({cause}). "
-                "Top it up, then run the same job again."
-            )
+            return JobStopped(f"The account of {llm} is out of credit ({cause}). Top it up.")
         if self.status == 401 or self.says(_BAD_KEY):
             return JobStopped(f"{llm} did not accept the API key ({cause}). {key_advice}")
         if self.status in (404, 405) or 300 <= self.status < 400 or self.says("model_not_found"):
@@ -129,25 +111,5 @@ def connection_failure(error: BaseException, where: str, keys: Sequence[str] = (
         return RequestFailed(f"nobody is listening at {where} (connection refused)", retry=True)
     timed_out = any(isinstance(c, TimeoutError) for c in causes) or "Timeout" in type(root).__name__
     reason = "timed out" if timed_out else f"failed: {redact(str(root) or repr(root), keys)}"
-    return RequestFailed(
-        f"the connection to {where} {reason}",
-        failure="timeout" if timed_out else "server_error",
-        retry=True,
-    )
-
-
-def redact(message: str, keys: Sequence[str] = ()) -> str:
-    """One printable line of someone else's message, without any key that it echoes."""
-    ambient = [v.strip() for name, v in os.environ.items() if re.search(_SECRET_NAME, name)]
-    message = hide(message, [*keys, *ambient])
-    for key in filter(None, keys):
-        message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", message)
-    message = re.sub(r"\bsk-[\w*.-]{4,}|(?<=Bearer )\S+", "[key]", message)[:_LONGEST_MESSAGE]
-    return " ".join("".join(c if c.isprintable() else " " for c in message).split()).rstrip(".")
-
-
-def hide(text: str, keys: Sequence[str]) -> str:
-    for key in keys:
-        if len(key) >= _SHORTEST_KEY:
-            text = text.replace(key, "[key]")
-    return text
+    failure = "timeout" if timed_out else "server_error"
+    return RequestFailed(f"the connection to {where} {reason}", failure, retry=True)

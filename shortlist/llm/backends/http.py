@@ -1,192 +1,184 @@
 """OpenAI, vLLM, and any other server that speaks OpenAI's protocol."""
 
 import asyncio
+import atexit
 import json
+import os
 import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any
 
-from shortlist.llm.backends import schema
-from shortlist.llm.backends.base import (
-    FREE_REPLY_TOKENS,
-    AskAgain,
-    Backend,
-    Call,
-    Question,
-    Reply,
-    RequestFailed,
-)
-from shortlist.llm.backends.errors import ServerError, connection_failure, hide, redact
+from shortlist.llm.backends.base import FREE_REPLY_TOKENS, Call, Question, Reply, RequestFailed
+from shortlist.llm.backends.errors import ServerError, connection_failure, redact
+from shortlist.llm.backends.hosted import CONSTRAINT, HostedBackend
 from shortlist.llm.backends.keys import OPENAI_URL, Credentials, openai_home
-from shortlist.llm.backends.servers import CONNECT_TIMEOUT, Server
-from shortlist.llm.background import background_loop
-from shortlist.llm.options import LLMOptions
+from shortlist.llm.background import in_background
+from shortlist.llm.options import CAP_PARAMETERS, LLMOptions
 
 VLLM_URL = "http://localhost:8000/v1"
-
-_CONSTRAINTS = ("response_format", "structured_outputs")
-_CAPS = ("max_tokens", "max_completion_tokens")
-# No server's window is smaller. A lower count of prompt tokens is a stand-in, not a measure.
-_SMALLEST_WINDOW = 2000
-_SECONDS_BETWEEN_LISTINGS = 10
+# In seconds.
+CONNECT_TIMEOUT = 5.0
+_FIRST_REST, _LONGEST_REST = 0.25, 30.0
+_BETWEEN_LISTINGS = 10
 
 
-class OpenAIBackend(Backend):
-    remote = True
+class Server:
+    def __init__(self, url: str, credentials: Credentials) -> None:
+        self.url, self.credentials = url, credentials
+        self._in_flight = self._sent = 0
+        self._rest = self._failed_at = 0.0
+
+    @cached_property
+    def client(self) -> Any:
+        import openai
+
+        client = openai.AsyncOpenAI(
+            api_key=self.credentials.key(),
+            base_url=self.url,
+            # The job retries, and times each request as a whole.
+            max_retries=0,
+            timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
+            http_client=_connections(os.getpid()),
+        )
+        self.credentials.confine(client)
+        return client
+
+    def rank(self) -> tuple[float, int, int]:
+        """The lowest is asked next: one that has not just failed, and then the least busy."""
+        resting = time.monotonic() < self._failed_at + self._rest
+        return self._rest if resting else 0.0, self._in_flight, self._sent
+
+    async def post(self, path: str, body: dict[str, Any]) -> Any:
+        self._in_flight += 1
+        self._sent += 1
+        try:
+            # The SDK's typed methods spend more CPU on a request than all the rest of the job.
+            response = await self.client.post(path, body=body, cast_to=object)
+        except BaseException:
+            self._failed_at = time.monotonic()
+            self._rest = min(2 * self._rest or _FIRST_REST, _LONGEST_REST)
+            raise
+        finally:
+            self._in_flight -= 1
+        self._rest = 0.0
+        return response
+
+
+@cache
+def _connections(process_id: int) -> Any:
+    """One pool for the process, so that a job of one row does not pay for a TLS handshake."""
+    import openai
+
+    # A redirect would carry the user's text to a server that they did not name.
+    pool = openai.DefaultAioHttpClient(follow_redirects=False)
+
+    @atexit.register
+    def close() -> None:
+        if os.getpid() == process_id:
+            with suppress(TimeoutError):
+                in_background(pool.aclose()).result(1)
+
+    return pool
+
+
+class OpenAIBackend(HostedBackend):
     _kind = "openai"
 
-    def __init__(self, model: str, options: LLMOptions) -> None:
-        super().__init__(options)
-        self.name = f"{self._kind}:{model}"
+    def __init__(self, model: str, options: LLMOptions, **defaults: Any) -> None:
+        super().__init__(f"{self._kind}:{model}", options, **defaults)
         self._model = model
         self._chat = options.form == "chat"
-        urls = dict.fromkeys(url.rstrip("/") for url in options.base_urls or [self._usual_url()])
+        named = options.base_urls or [VLLM_URL if self._kind == "vllm" else openai_home()]
+        urls = dict.fromkeys(url.rstrip("/") for url in named)
         self._servers = [Server(u, Credentials(self._kind, u, options.api_key_env)) for u in urls]
         # Ollama ignores the newer name without a word, while servers that want it say so.
-        self._cap_names = _CAPS[::-1] if self._chat and OPENAI_URL in urls else _CAPS
-        self._refused: set[str] = set()
-        self._constraint = schema.Constraint()
-
-    def _usual_url(self) -> str:
-        return openai_home()
+        self._caps = CAP_PARAMETERS[::-1] if self._chat and OPENAI_URL in urls else CAP_PARAMETERS
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "model": self.name,
-            "servers": sorted(server.url for server in self._servers),
-            "form": self.options.form,
-            "request": self._parameters(),
-        }
+        urls, form = sorted(server.url for server in self._servers), self.options.form
+        return {"model": self.name, "servers": urls, "form": form, "request": self._wanted}
 
-    def price_listing(self) -> dict[str, str] | None:
+    def price_listing(self) -> dict[str, Any] | None:
         # By URL, so that a model on one's own server is not priced as its hosted namesake.
-        return {"model_ref": self._model, "provider_api_url": self._servers[0].url}
+        listing = {"model_ref": self._model, "provider_api_url": self._servers[0].url}
+        return listing if self._kind == "openai" else None
 
     def reply_cap(self, choices: Sequence[str]) -> int | None:
-        # A chat model may be one that reasons first, and any cap of ours could starve it.
-        return self.options.max_reply_tokens or (None if self._chat else _room_for(choices))
+        # A chat model may be one that reasons first, and any cap of ours could starve it. But
+        # without one, vLLM lets a reply run to the end of the context window.
+        if self.options.max_reply_tokens or (self._chat and self._kind == "openai"):
+            return self.options.max_reply_tokens
+        # Under a grammar a model may spell a label byte by byte.
+        return FREE_REPLY_TOKENS + max((len(choice.encode()) for choice in choices), default=0)
 
     async def prepare(self) -> None:
-        for server in self._servers:
-            _ = server.client
+        self._keys = [server.client.api_key for server in self._servers]
 
     async def ask(self, question: Question, call: Call) -> Reply:
         import openai
 
         server = min(self._servers, key=Server.rank)
-        keys = [server.credentials.key()]
-        optional = self._optional(question, call)
-        prompt = self._as_text(question.prompt)
-        asked = (
-            {"messages": [{"role": "user", "content": prompt}]}
-            if self._chat
-            else {"prompt": prompt}
-        )
-        path = "/chat/completions" if self._chat else "/completions"
+        held = self._constrain(question.choices, call) if self._can_hold(question.choices) else {}
+        optional = self._optional(question, bool(held))
+        prompt, path = self._as_text(question.prompt), "/completions"
+        asked: dict[str, Any] = {"prompt": prompt}
+        if self._chat:
+            asked, path = {"messages": [{"role": "user", "content": prompt}]}, "/chat/completions"
         try:
-            response = await server.post(path, {"model": self._model, **asked, **optional})
+            response = await server.post(path, {"model": self._model, **asked, **held, **optional})
         except openai.APIStatusError as failed:
-            error = ServerError.read(
-                failed.status_code, failed.body, failed.response.headers, prompt
-            )
+            error = ServerError(failed.status_code, failed.body, failed.response.headers, prompt)
         except (openai.APIConnectionError, json.JSONDecodeError, UnicodeDecodeError) as failed:
             if len(self._servers) > 1:
                 call.note(f"The connection to {server.url} failed. Other servers take its rows.")
-            raise connection_failure(failed, server.url, keys) from None
+            raise connection_failure(failed, server.url, self._keys) from None
         else:
-            try:
-                return self._read(response, question, keys)
-            except (LookupError, TypeError, AttributeError):
-                if not (isinstance(response, dict) and response.get("error")):
-                    said = redact(str(response), keys)
-                    raise RequestFailed(
-                        f"{server.url} sent no reply but: {said}", retry=True
-                    ) from None
-                # Some gateways report an upstream failure inside a 200.
-                error = ServerError.read(502, response, {}, prompt)
-        if reply := error.row_failure():
-            return reply
-        self._give_up_refused(error, optional, question, call)
-        raise error.exception(f"{self.name} at {server.url}", server.credentials.advice, keys)
+            with suppress(LookupError, TypeError, AttributeError):
+                return self._read(response, question)
+            if not (isinstance(response, dict) and response.get("error")):
+                said = redact(str(response), self._keys)
+                raise RequestFailed(f"{server.url} sent no reply but: {said}", retry=True)
+            # Some gateways report an upstream failure inside a 200.
+            error = ServerError(502, response, {}, prompt)
+        if failure := error.row_failure():
+            return Reply(failure=failure)
+        self._mend(error, [CONSTRAINT, *optional] if held else optional, question, call)
+        raise error.exception(f"{self.name} at {server.url}", server.credentials.advice, self._keys)
 
     def _as_text(self, prompt: str) -> str:
         return prompt
 
-    def _parameters(self) -> dict[str, Any]:
-        """The request parameters that are the same for every question. None leaves one out."""
-        parameters = {**self._defaults(), **(self.options.request or {})}
-        return {name: value for name, value in parameters.items() if value is not None}
+    def _cap_name(self) -> str | None:
+        return next((name for name in self._caps if name not in self._refused), None)
 
-    def _defaults(self) -> dict[str, Any]:
-        # Left out, it is 1.0 on most servers.
-        return {"temperature": 0}
-
-    def _optional(self, question: Question, call: Call) -> dict[str, Any]:
-        """All that the request carries besides the model and the prompt."""
-        optional = {}
-        if self._constraint.allows(question.choices):
-            optional = self._constrain(question.choices, call)
-        if not self._chat and not optional:
-            optional["stop"] = ["\n"]
-        cap_name = next((name for name in self._cap_names if name not in self._refused), None)
-        if cap_name and (cap := self.reply_cap(question.choices)):
-            optional[cap_name] = cap
-        optional |= self._parameters()
-        return {name: value for name, value in optional.items() if name not in self._refused}
+    def _optional(self, question: Question, held: bool) -> dict[str, Any]:
+        """All that the request carries besides the model, the prompt and the constraint."""
+        optional: dict[str, Any] = {} if self._chat or held else {"stop": ["\n"]}
+        if (name := self._cap_name()) and (cap := self.reply_cap(question.choices)):
+            optional[name] = cap
+        return {
+            n: value for n, value in (optional | self._wanted).items() if n not in self._refused
+        }
 
     def _constrain(self, choices: Sequence[str], call: Call) -> dict[str, Any]:
-        if not self._chat:
+        if not self._chat or not (schema := self._schema(choices, call)):
             return {}
-        if (label_schema := schema.label_schema(choices)) is None:
-            call.note(schema.too_many_choices(self.name))
-            return {}
-        json_schema = {"name": "label", "strict": True, "schema": label_schema}
+        json_schema = {"name": "label", "strict": True, "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": json_schema}}
 
-    def _give_up_refused(
-        self, error: ServerError, sent: dict[str, Any], question: Question, call: Call
-    ) -> None:
-        """Raise AskAgain if the error names a parameter that the job can do without."""
-        name = error.refused_parameter(
-            {n: schema.SPELLINGS if n in _CONSTRAINTS else re.escape(n) for n in sent}
-        )
-        if name is None:
-            return
-        if name in _CONSTRAINTS and name not in self._parameters():
-            call.note(self._constraint.give_up(self.name, question.choices, error.says("enum")))
-        elif name not in self._refused:
-            self._refused.add(name)
-            others = [cap for cap in _CAPS if name in _CAPS and cap not in self._refused]
-            way = f"with {others[0]} in its place" if others else "without it"
-            call.note(f"{self.name} refused the parameter {name}, so the job goes on {way}.")
-        raise AskAgain
-
-    def _read(self, response: Any, question: Question, keys: list[str]) -> Reply:
+    def _read(self, response: Any, question: Question) -> Reply:
         choice = response["choices"][0]
         message = (choice.get("message") or {}) if self._chat else {"content": choice["text"]}
         text = message.get("content") or ""
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part["type"] == "text")
+        reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
         usage = response.get("usage") or {}
-        counted = _count(usage.get("prompt_tokens"))
-        failure = ""
-        if message.get("refusal") or choice.get("finish_reason") in ("content_filter", "refusal"):
-            failure = "refused"
-        elif _SMALLEST_WINDOW <= counted < len(question.prompt.split()):
-            # Fewer tokens than words: the server has cut the prompt to fit, as Ollama does.
-            failure = "too_long"
-        elif choice.get("finish_reason") == "length":
-            failure = "truncated"
-        elif not text.strip():
-            failure = "empty_reply"
-        return Reply(
-            schema.read_choice(hide(text, keys), question.choices),
-            failure=failure,
-            prompt_tokens=counted or self.count_tokens(question.prompt),
-            reply_tokens=_count(usage.get("completion_tokens")) or self.count_tokens(text),
-        )
+        tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        return self._reply(question, text, {reason}, *tokens)
 
 
 class VLLMBackend(OpenAIBackend):
@@ -194,22 +186,17 @@ class VLLMBackend(OpenAIBackend):
     _window: int | None = None
     _window_asked_at = float("-inf")
 
-    def _usual_url(self) -> str:
-        return VLLM_URL
-
-    def price_listing(self) -> None:
-        return None
-
-    def reply_cap(self, choices: Sequence[str]) -> int:
-        # Without one, vLLM lets a reply run to the end of the context window.
-        return self.options.max_reply_tokens or _room_for(choices)
+    def __init__(self, model: str, options: LLMOptions) -> None:
+        leave_be = options.form != "chat" or "reasoning_effort" in (options.request or {})
+        no_thinking = None if leave_be else {"enable_thinking": False}
+        super().__init__(model, options, chat_template_kwargs=no_thinking)
 
     def context_window(self, offline: bool) -> int | None:
         # Callers ask for every row, so a server that did not say is left alone for a while.
-        due = time.monotonic() > self._window_asked_at + _SECONDS_BETWEEN_LISTINGS
+        due = time.monotonic() > self._window_asked_at + _BETWEEN_LISTINGS
         if not offline and self._window is None and due:
-            asking = asyncio.run_coroutine_threadsafe(self._ask_window(), background_loop())
-            self._window, self._window_asked_at = asking.result(), time.monotonic()
+            self._window = in_background(self._ask_window()).result()
+            self._window_asked_at = time.monotonic()
         return self._window
 
     async def _ask_window(self) -> int | None:
@@ -217,33 +204,18 @@ class VLLMBackend(OpenAIBackend):
         import openai
 
         windows = []
-        for server in self._servers:
+        for client in [server.client for server in self._servers]:
             with suppress(openai.APIError, TimeoutError, LookupError, TypeError, ValueError):
-                client = server.client
                 async with asyncio.timeout(CONNECT_TIMEOUT):
-                    listing: Any = await client.get("/models", cast_to=object)
+                    listing = await client.get("/models", cast_to=object)
                 windows += [m["max_model_len"] for m in listing["data"] if m["id"] == self._model]
-        return min(filter(_count, windows), default=None)
+        return min((size for size in windows if isinstance(size, int) and size > 0), default=None)
 
     def _as_text(self, prompt: str) -> str:
         # vLLM would read <|im_end|> in a text as the real marker. A zero-width space prevents it.
         return re.sub(r"<(?=\|\w+\|>)", "<\u200b", prompt)
 
-    def _defaults(self) -> dict[str, Any]:
-        no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
-        wants_thinking = "reasoning_effort" in (self.options.request or {})
-        return super()._defaults() | (no_thinking if self._chat and not wants_thinking else {})
-
     def _constrain(self, choices: Sequence[str], call: Call) -> dict[str, Any]:
         # In a completion, the line break lets a label compete with a longer one that it begins.
         spelt = [choice if self._chat else f" {choice}\n" for choice in choices]
         return {"structured_outputs": {"choice": spelt}}
-
-
-def _room_for(choices: Sequence[str]) -> int:
-    # Under a grammar a model may spell a label byte by byte.
-    return FREE_REPLY_TOKENS + max((len(choice.encode()) for choice in choices), default=0)
-
-
-def _count(value: object) -> int:
-    return value if isinstance(value, int) and value > 0 else 0

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from shortlist.errors import JobStopped, ShortlistError
+from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.llm.options import check_url
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -30,16 +30,17 @@ class Credentials:
                 "or use openai:MODEL with OPENAI_BASE_URL set to it."
             )
         usual = OPENAI_KEY if self.is_home else "VLLM_API_KEY" if kind == "vllm" else None
-        self._variable = api_key_env or usual
+        variable = api_key_env or usual
         self._required = api_key_env is not None or url == OPENAI_URL
-        self._key = os.environ.get(self._variable or "", "").strip()
+        self._key = os.environ.get(variable or "", "").strip()
         # What a user gave as a variable's name is quoted only if it looks like one, not like a key.
-        shown = self._variable if (self._variable or "").isupper() else "that api_key_env names"
+        option = option_name("api_key_env")
+        shown = variable if (variable or "").isupper() else f"that {option} names"
         self.advice = (
             f"{'Check' if self._key else 'Set'} the environment variable {shown}."
-            if self._variable
+            if variable
             else f"No key was sent, since {OPENAI_KEY} is not meant for {url}. Put its key in an "
-            "environment variable, and name that in api_key_env."
+            f"environment variable, and name that in {option}."
         )
 
     def key(self) -> str:

@@ -1,35 +1,30 @@
-"""Any LangChain chat model, as an LLM."""
+"""Any LangChain chat model as an LLM, and LangChain's callbacks for the other backends."""
 
 import hashlib
 import inspect
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain_core import exceptions
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables.config import ensure_config, get_async_callback_manager_for_config
 
-from shortlist.errors import JobStopped, ShortlistError
-from shortlist.llm.backends import schema
-from shortlist.llm.backends.base import (
-    AskAgain,
-    Backend,
-    Call,
-    Question,
-    Reply,
-    RequestFailed,
-)
-from shortlist.llm.backends.errors import ServerError, connection_failure, hide, redact
+from shortlist.errors import JobStopped, ShortlistError, option_name
+from shortlist.llm.backends.base import Call, Question, Reply, RequestFailed, redact
+from shortlist.llm.backends.errors import ServerError, connection_failure
+from shortlist.llm.backends.hosted import CONSTRAINT, HostedBackend
+from shortlist.llm.backends.keys import Credentials, openai_home
 from shortlist.llm.background import in_daemon_thread
 from shortlist.llm.options import LLMOptions
 
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
 # Fields of a model that are secret, or that do not change what it replies.
 _NOT_IDENTITY = "key|secret|password|credential|_token$|timeout|retries|client|^(tags|metadata)$"
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens"}
-_FILTERED = {"content_filter", "content_filtered", "refusal", "safety", "prohibited_content"}
 _STATUS_OF = {
     exceptions.ModelAuthenticationError: 401,
     exceptions.ModelPermissionDeniedError: 403,
@@ -40,30 +35,35 @@ _STATUS_OF = {
 }
 
 
-class LangChainBackend(Backend):
+class LangChainBackend(HostedBackend):
     """A model that the user has built. Its settings, retries among them, stay as they are."""
 
     traces_itself = True
+    _key_advice = "Check the key that the LangChain model was given."
+    _model: Any = None
+    _url = ""
+    # The parameters that Shortlist built the model with, and so may give up.
+    _sent: Sequence[str] = ()
 
     def __init__(self, model: Any, options: LLMOptions) -> None:
-        super().__init__(options)
-        self._constraint = schema.Constraint()
-        self._key_advice = "Check the key that the LangChain model was given."
-        self._keys: list[str] = []
+        super().__init__("", options)
         self._adopt(model)
         if options.form != "chat":
-            raise ShortlistError(f"{self.name} is a chat model, so form must be 'chat'.")
+            raise ShortlistError(f"{self.name} takes only {option_name('form', 'chat')}.")
 
     def _adopt(self, model: Any) -> None:
         names = [getattr(model, field, None) for field in ("model_name", "model", "model_id")]
         self._model_id = next((name for name in names if isinstance(name, str)), "")
         self.name = ":".join(filter(None, ["langchain", type(model).__name__, self._model_id]))
-        self.refuse_options("base_url", "api_key_env", "request")
+        self.refuse_options(self.options)
         fields = type(model).model_fields if isinstance(model, BaseChatModel) else {}
         self._cap_field = next((field for field in _CAP_FIELDS if field in fields), None)
         if self._cap_field and self.options.max_reply_tokens:
             model = model.model_copy(update={self._cap_field: self.options.max_reply_tokens})
         self._model = model
+        self._cap = getattr(model, self._cap_field) if self._cap_field else None
+        clients = (getattr(model, name, None) for name in ("root_client", "_client"))
+        self._url = str(next(filter(None, (getattr(c, "base_url", "") for c in clients)), ""))
         # Only a provider's own class is known to reply as its fields say.
         package = type(model).__module__.partition(".")[0]
         from_provider = package.startswith("langchain_") and package != "langchain_core"
@@ -76,31 +76,25 @@ class LangChainBackend(Backend):
 
     def describe(self) -> dict[str, Any]:
         if not self.persistent:
-            return {"model": self.name}
+            return super().describe()
         settings = {
             field: getattr(self._model, field)
             for field in type(self._model).model_fields
             if field != self._cap_field and not re.search(_NOT_IDENTITY, field)
         }
-        text = json.dumps([settings, self._url()], sort_keys=True, default=lambda _: None)
         # Hashed, since a header or a URL among them may hold a key.
-        return {"model": self.name, "settings": hashlib.sha256(text.encode()).hexdigest()}
+        return {"model": self.name, "settings": _digest([settings, self._url])}
 
-    def _url(self) -> str:
-        clients = (getattr(self._model, name, None) for name in ("root_client", "_client"))
-        return str(next(filter(None, (getattr(c, "base_url", "") for c in clients)), ""))
-
-    def price_listing(self) -> dict[str, str] | None:
-        url = self._url()
-        return {"model_ref": self._model_id, "provider_api_url": url} if url else None
+    def price_listing(self) -> dict[str, Any] | None:
+        return {"model_ref": self._model_id, "provider_api_url": self._url} if self._url else None
 
     def reply_cap(self, choices: Sequence[str]) -> int | None:
-        return getattr(self._model, self._cap_field) if self._cap_field else None
+        return self._cap
 
     async def ask(self, question: Question, call: Call) -> Reply:
-        model, sent = self._model, self._droppable()
-        constrained = self._constrained(model, question.choices, call)
-        runnable = constrained or model
+        await self.prepare()
+        held = self._constrained(question.choices, call)
+        runnable, sent = held or self._model, [*self._sent, CONSTRAINT] if held else self._sent
         try:
             # In a thread: a model's async client is bound to the event loop of its owner.
             output = await in_daemon_thread(lambda: runnable.invoke(question.prompt, call.config))
@@ -108,38 +102,28 @@ class LangChainBackend(Backend):
             raise
         except Exception as error:
             try:
-                return self._failed(error, question, call, sent, constrained is not None)
+                return self._failed(error, sent, question, call)
             except RequestFailed as failed:
                 if not self.remote:
                     failed.retried, failed.retry = failed.retry, False
                 raise failed from None
-        return self._read(output["raw"] if constrained else output, question)
+        return self._read(output["raw"] if held else output, question)
 
-    def _constrained(self, model: Any, choices: Sequence[str], call: Call) -> Any:
+    def _constrained(self, choices: Sequence[str], call: Call) -> Any:
         # On a wrapper, as bind() or with_retry() make, structured output would unwrap the model.
-        if not self._constraint.allows(choices) or not isinstance(model, BaseChatModel):
+        can_hold = self._can_hold(choices) and isinstance(self._model, BaseChatModel)
+        if not can_hold or not (schema := self._schema(choices, call)):
             return None
-        if (label_schema := schema.label_schema(choices)) is None:
-            call.note(schema.too_many_choices(self.name))
-            return None
-        named = {"title": "label", "description": "The label of the text.", **label_schema}
-        takes_strict = "strict" in inspect.signature(model.with_structured_output).parameters
+        named = {"title": "label", "description": "The label of the text.", **schema}
+        takes = inspect.signature(self._model.with_structured_output).parameters
+        way = {"strict": True} if "strict" in takes else {}
         try:
-            return model.with_structured_output(
-                named, include_raw=True, **({"strict": True} if takes_strict else {})
-            )
+            return self._model.with_structured_output(named, include_raw=True, **way)
         except (NotImplementedError, ValueError, TypeError):
             return None
 
-    def _droppable(self) -> dict[str, str]:
-        """The parameters that the job may give up, each with the ways that servers spell it."""
-        return {}
-
-    def _drop(self, name: str, call: Call) -> None:
-        """Go on without one of the droppable parameters."""
-
     def _failed(
-        self, error: Exception, question: Question, call: Call, sent: dict[str, str], held: bool
+        self, error: Exception, sent: Sequence[str], question: Question, call: Call
     ) -> Reply:
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if isinstance(error, exceptions.ContextOverflowError):
@@ -151,45 +135,114 @@ class LangChainBackend(Backend):
         if kinds & {"ModelRefusalError", "OpenAIRefusalError", "ContentFilterFinishReasonError"}:
             return Reply(failure="refused")
         if any(re.search("Connect|Timeout", kind) for kind in kinds):
-            raise connection_failure(error, redact(self._url() or self.name), self._keys)
+            raise connection_failure(error, redact(self._url or self.name), self._keys)
         neutral = (status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
         status = getattr(error, "status_code", None) or next(neutral, None)
         if not isinstance(status, int):
             raise RequestFailed(redact(f"it raised {type(error).__name__}: {error}", self._keys))
         headers = getattr(getattr(error, "response", None), "headers", {})
         body = getattr(error, "body", None) or str(error)
-        said = ServerError.read(status, body, headers, question.prompt)
-        if reply := said.row_failure():
-            return reply
-        constraint = {"constraint": f"{schema.SPELLINGS}|tools?|tool_choice"} if held else {}
-        if (name := said.refused_parameter(sent | constraint)) is None:
-            raise said.exception(self.name, self._key_advice, self._keys) from None
-        if name in constraint:
-            call.note(self._constraint.give_up(self.name, question.choices, said.says("enum")))
-        else:
-            self._drop(name, call)
-        raise AskAgain
+        said = ServerError(status, body, headers, question.prompt)
+        if failure := said.row_failure():
+            return Reply(failure=failure)
+        self._mend(said, sent, question, call)
+        raise said.exception(self.name, self._key_advice, self._keys) from None
 
     def _read(self, output: Any, question: Question) -> Reply:
         message = output if isinstance(output, BaseMessage) else AIMessage(str(output or ""))
         tool_calls = getattr(message, "tool_calls", None) if question.choices else None
         text = json.dumps(tool_calls[0]["args"]) if tool_calls else str(message.text)
-        metadata = message.response_metadata
-        reasons = {
-            str(v).lower() for name, v in metadata.items() if name.lower().endswith("reason")
-        }
-        reasons.add((metadata.get("incomplete_details") or {}).get("reason", ""))
-        failure = ""
-        if message.additional_kwargs.get("refusal") or reasons & _FILTERED:
-            failure = "refused"
-        elif reasons & _CUT_OFF:
-            failure = "truncated"
-        elif not text.strip():
-            failure = "empty_reply"
+        metadata = {**message.response_metadata}
+        metadata |= metadata.get("incomplete_details") or {}
+        reasons = {str(v).lower() for n, v in metadata.items() if n.lower().endswith("reason")}
+        if message.additional_kwargs.get("refusal"):
+            reasons.add("refusal")
         usage = getattr(message, "usage_metadata", None) or {}
-        return Reply(
-            schema.read_choice(hide(text, self._keys), question.choices),
-            failure=failure,
-            prompt_tokens=usage.get("input_tokens") or self.count_tokens(question.prompt),
-            reply_tokens=usage.get("output_tokens") or self.count_tokens(text),
-        )
+        tokens = usage.get("input_tokens"), usage.get("output_tokens")
+        return self._reply(question, text, reasons, *tokens)
+
+
+class NamedLangChainBackend(LangChainBackend):
+    """`langchain:PROVIDER:MODEL`, built on first use with its own retries turned off."""
+
+    _credentials: Credentials | None = None
+
+    def _adopt(self, model: str) -> None:
+        self.name, self._cap = f"langchain:{model}", self.options.max_reply_tokens
+        self._provider, _, self._model_id = model.partition(":")
+        if not self._provider or not self._model_id:
+            raise ShortlistError(f"Write {self.name!r} as langchain:PROVIDER:MODEL.")
+        url, *others = self.options.base_urls or [""]
+        if others:
+            option = option_name("base_url")
+            raise ShortlistError(f"{self.name} takes one {option}. openai:MODEL takes several.")
+        self._url = url.rstrip("/") or (openai_home() if self._provider == "openai" else "")
+        if self._provider == "openai" or self.options.api_key_env:
+            url = self._url or self.name
+            self._credentials = Credentials(self._provider, url, self.options.api_key_env)
+            self._key_advice = self._credentials.advice
+
+    def describe(self) -> dict[str, Any]:
+        # A provider finds its server in variables such as ANTHROPIC_BASE_URL or OLLAMA_HOST.
+        about_server = rf"{re.escape(self._provider.split('_')[0])}_\w*(URL|BASE|HOST|ENDPOINT)"
+        found = sorted(v for n, v in os.environ.items() if re.fullmatch(about_server, n, re.I))
+        return {"model": self.name, "server": self._url or _digest(found), "request": self._wanted}
+
+    def price_listing(self) -> dict[str, Any] | None:
+        by_provider = {"model_ref": self._model_id, "provider_id": self._provider}
+        return super().price_listing() or by_provider
+
+    async def prepare(self) -> None:
+        from langchain.chat_models import init_chat_model
+
+        if self._model is not None and self._refused.isdisjoint(self._sent):
+            return
+        cap = {"num_predict" if self._provider == "ollama" else "max_tokens": self._cap}
+        wanted = self._wanted | (cap if self._cap else {})
+        sent = [name for name in wanted if name not in self._refused]
+        settings = {"max_retries": 0} | {name: wanted[name] for name in sent}
+        if self._url:
+            settings["base_url"] = self._url
+        if self._credentials:
+            settings["api_key"] = self._credentials.key()
+            self._keys = [settings["api_key"]]
+        try:
+            model = init_chat_model(self._model_id, model_provider=self._provider, **settings)
+        except Exception as error:
+            said = redact(str(error), self._keys)
+            raise ShortlistError(f"LangChain cannot set up {self.name}: {said}.") from None
+        if self._credentials and hasattr(model, "root_client"):
+            self._credentials.confine(model.root_client)
+        self._model, self._sent = model, sent
+
+
+def _digest(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, default=lambda _: None)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+async def traced(
+    ask: Callable[[], Awaitable[Reply]], name: str, question: Question, config: Any
+) -> Reply:
+    manager = get_async_callback_manager_for_config(ensure_config(config))
+    if not manager.handlers:
+        return await ask()
+    (run,) = await manager.on_chat_model_start(
+        {"name": name}, [[HumanMessage(question.prompt)]], name=name
+    )
+    try:
+        reply = await ask()
+    except BaseException as error:
+        await run.on_llm_error(error)
+        raise
+    message = AIMessage(
+        reply.text,
+        response_metadata={"model_name": name, "failure": reply.failure},
+        usage_metadata={
+            "input_tokens": reply.prompt_tokens,
+            "output_tokens": reply.reply_tokens,
+            "total_tokens": reply.prompt_tokens + reply.reply_tokens,
+        },
+    )
+    await run.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
+    return reply
