@@ -7,8 +7,6 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,6 +27,10 @@ CREATE TABLE replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL, cap INTEGER) WI
 CREATE TABLE records (key BLOB PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
+"""
+# Where two jobs asked at once, a failure never replaces a whole reply.
+_ADD = """INSERT INTO replies VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE
+SET reply = excluded.reply, cap = excluded.cap WHERE json_extract(replies.reply, '$.failure') != ''
 """
 
 
@@ -51,8 +53,7 @@ class Journal:
 
     def find(self, key: bytes, cap: int | None) -> Reply | None:
         """The recorded reply, unless it was cut short and `cap` leaves it more room."""
-        with self._database() as database:
-            row = database.execute("SELECT reply, cap FROM replies WHERE key = ?", [key]).fetchone()
+        row = self._execute("SELECT reply, cap FROM replies WHERE key = ?", key)
         if row is None:
             return None
         fields, old_cap = json.loads(row[0]), row[1]
@@ -63,37 +64,24 @@ class Journal:
         return None if reply.failure == "truncated" and more_room else reply
 
     def add(self, key: bytes, reply: Reply, cap: int | None) -> None:
-        if reply.failure in PASSING_FAILURES:
-            return
-        with self._database() as database:
-            # Where two jobs asked at once, a failure never replaces a whole reply.
-            database.execute(
-                "INSERT INTO replies VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE "
-                "SET reply = excluded.reply, cap = excluded.cap "
-                "WHERE json_extract(replies.reply, '$.failure') != ''",
-                [key, json.dumps(asdict(reply)), cap],
-            )
+        if reply.failure not in PASSING_FAILURES:
+            self._execute(_ADD, key, json.dumps(asdict(reply)), cap)
 
     def remember(self, name: str, value: dict[str, Any]) -> None:
-        row = [self._hash(name), json.dumps(value)]
-        with self._database() as database:
-            database.execute("INSERT OR REPLACE INTO records VALUES (?, ?)", row)
+        self._execute("REPLACE INTO records VALUES (?, ?)", self._hash(name), json.dumps(value))
 
     def recall(self, name: str) -> dict[str, Any] | None:
-        with self._database() as database:
-            query = "SELECT value FROM records WHERE key = ?"
-            row = database.execute(query, [self._hash(name)]).fetchone()
+        row = self._execute("SELECT value FROM records WHERE key = ?", self._hash(name))
         return None if row is None else json.loads(row[0])
 
     def _hash(self, *parts: object) -> bytes:
         return hashlib.sha256(json.dumps([self._identity, *parts]).encode()).digest()
 
-    @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def _execute(self, statement: str, *values: object) -> Any:
         try:
             with self._lock:
                 self._connection = self._connection or self._open()
-                yield self._connection
+                return self._connection.execute(statement, values).fetchone()
         except (OSError, sqlite3.Error) as error:
             problem = f"The reply journal {self._path} cannot be used: {error}."
             if _may_pass(error):
@@ -121,7 +109,7 @@ class Journal:
         if version > FORMAT_VERSION:
             raise ShortlistError(
                 f"The reply journal {target} has format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade Shortlist, or choose another {option_name('cache_dir')}."
+                f"{FORMAT_VERSION}. Upgrade Shortlist, or use another {option_name('cache_dir')}."
             )
         # A commit then outlives the process without waiting for the disk.
         database.execute("PRAGMA journal_mode = WAL")

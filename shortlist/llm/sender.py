@@ -2,15 +2,17 @@
 
 import asyncio
 import random
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+from aiolimiter import AsyncLimiter
+from tenacity import AsyncRetrying, retry_if_exception
 
 from shortlist.errors import JobStopped, option_name
-from shortlist.llm.backends import Question, Reply, RequestFailed
+from shortlist.llm.backends import Backend, Question, Reply, RequestFailed
 from shortlist.llm.backends.base import FREE_REPLY_TOKENS, AskAgain, Call
-from shortlist.llm.pacing import Deadlines, Gate
+from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
 
 ATTEMPTS = 6
@@ -19,10 +21,97 @@ PROBE_ATTEMPTS = 3
 FIRST_BACKOFF = 0.2
 LONGEST_BACKOFF = 20.0
 LONGEST_WAIT = 120.0
+FIRST_TIMEOUT = 60.0
+SHORTEST_TIMEOUT = 10.0
+LONGEST_TIMEOUT = 600.0
+# A request counts as lost when it takes this many times as long as the slowest reply so far.
+TIMEOUT_FACTOR = 10
+REPLIES_TO_TRUST_TIMING = 8
 
 
 class BudgetSpent(JobStopped):
     """The job has reached max_requests or max_cost."""
+
+
+class Gate:
+    """The limits that all jobs on one LLM share."""
+
+    def __init__(self, backend: Backend, options: LLMOptions) -> None:
+        self.concurrency = min(options.concurrency, backend.max_concurrency or options.concurrency)
+        self.slots = asyncio.Semaphore(self.concurrency)
+        self.backend, self.options = backend, options
+        self._turnstile = asyncio.Lock()
+        self._requests = _limiter(options.requests_per_minute)
+        self._tokens = _limiter(options.tokens_per_minute)
+
+    async def wait_for_turn(self, question: Question) -> None:
+        if self._tokens:
+            tokens = self.backend.count_tokens(question.prompt)
+            await _take(self._tokens, tokens + (self.backend.reply_cap(question.choices) or 0))
+        if self._requests:
+            await _take(self._requests, 1)
+        # One start at a time. Otherwise requests move in a wave, in which none goes out until all
+        # are built, and the server stands idle meanwhile.
+        async with self._turnstile:
+            await asyncio.sleep(0)
+
+
+def _limiter(per_minute: float | None) -> AsyncLimiter | None:
+    # A bucket of one second's worth: a minute's worth would let the first minute take double.
+    if per_minute is None:
+        return None
+    size = max(1.0, per_minute / 60)
+    return AsyncLimiter(size, size * 60 / per_minute)
+
+
+async def _take(limiter: AsyncLimiter, amount: float) -> None:
+    while amount > 0:
+        await limiter.acquire(min(amount, limiter.max_rate))
+        amount -= limiter.max_rate
+
+
+class Deadlines:
+    """The user's timeout or, for a server, one that follows the pace of its replies.
+
+    No fixed time suits both a lost request to a quick server and a model that thinks for minutes.
+    """
+
+    def __init__(self, remote: bool, timeout: float | None) -> None:
+        self._remote = remote
+        self.adaptive = remote and timeout is None
+        self._limit = FIRST_TIMEOUT if self.adaptive else timeout
+        self._running: dict[asyncio.Timeout, tuple[float, int]] = {}
+        self._replies = 0
+        self._slowest = 0.0
+
+    @asynccontextmanager
+    async def watch(self, earlier_timeouts: int) -> AsyncIterator[None]:
+        clock = asyncio.get_running_loop().time
+        # A question that has timed out may just be a hard one.
+        start, stretch = clock(), 2**earlier_timeouts if self.adaptive else 1
+        timer = asyncio.timeout(None if self._limit is None else stretch * self._limit)
+        self._running[timer] = start, stretch
+        try:
+            async with timer:
+                yield
+        except TimeoutError:
+            cause = f"no reply came in {clock() - start:.3g} seconds (see {option_name('timeout')})"
+            raise RequestFailed(cause, "timeout", retry=self._remote) from None
+        finally:
+            del self._running[timer]
+        if self.adaptive:
+            self._learn(clock() - start)
+
+    def _learn(self, seconds: float) -> None:
+        self._replies += 1
+        self._slowest = max(self._slowest, seconds)
+        least = SHORTEST_TIMEOUT if self._replies >= REPLIES_TO_TRUST_TIMING else FIRST_TIMEOUT
+        limit = min(max(least, TIMEOUT_FACTOR * self._slowest), LONGEST_TIMEOUT)
+        if limit != self._limit:
+            self._limit = limit
+            for timer, (start, stretch) in self._running.items():
+                if not timer.expired():
+                    timer.reschedule(start + stretch * limit)
 
 
 class Sender:
@@ -79,9 +168,9 @@ class Sender:
                 with suppress(AskAgain):
                     return await self._request(question, call, first, timeouts)
 
-        def give_up(state: RetryCallState) -> bool:
+        def give_up(state: Any) -> bool:
             nonlocal timeouts
-            error = _error_of(state)
+            error = state.outcome.exception()
             timeouts += error.failure == "timeout"
             if self._last_answered and error.rate_limited and not probing:
                 # A limit by the minute passes, on a server that has shown that it works.
@@ -97,8 +186,8 @@ class Sender:
         retrying = AsyncRetrying(asyncio.sleep, give_up, self._pause, passing, reraise=True)
         return await retrying(attempt)
 
-    def _pause(self, state: RetryCallState) -> float:
-        error = _error_of(state)
+    def _pause(self, state: Any) -> float:
+        error = state.outcome.exception()
         if error.wait is not None and error.wait > LONGEST_WAIT:
             wait = f"a wait of {error.wait:.0f} seconds"
             raise JobStopped(f"{self._backend.name} asks for {wait}: {error.cause}.")
@@ -108,8 +197,6 @@ class Sender:
     async def _request(self, question: Question, call: Call, first: bool, timeouts: int) -> Reply:
         async with self.gate.slots:
             await self.gate.wait_for_turn(question)
-            if self.stopping:
-                raise asyncio.CancelledError
             reserved = await self._reserve(question)
             self.usage.calls += first
             self.usage.requests += 1
@@ -125,46 +212,33 @@ class Sender:
                 self._reserved -= reserved
                 self.in_flight.discard(task)
                 self._landed.set()
-        self._count(question, reply)
+        self._failures_in_a_row, self._last_answered = 0, question
+        self._longest_reply = max(self._longest_reply, reply.reply_tokens)
+        self.usage.prompt_tokens += reply.prompt_tokens
+        self.usage.reply_tokens += reply.reply_tokens
+        self.usage.cost = self._price(self.usage.prompt_tokens, self.usage.reply_tokens)
         return reply
 
     async def _reserve(self, question: Question) -> float:
         """Set aside what this request may cost, or stop the job at its budget."""
         usage, options = self.usage, self.gate.options
-        estimate = 0.0
-        if options.max_cost is not None and usage.cost is not None:
+        estimate, fits = 0.0, True
+        while options.max_cost is not None and usage.cost is not None:
             prompt_tokens = self._backend.count_tokens(question.prompt + "".join(question.choices))
-            while True:
-                cap = self._backend.reply_cap(question.choices)
-                reply_tokens = cap or self._longest_reply or FREE_REPLY_TOKENS
-                estimate = self._price(prompt_tokens, reply_tokens) or 0.0
-                fits = usage.cost + self._reserved + estimate <= options.max_cost
-                # With no cap, only a first reply shows how much this model writes.
-                if not self.in_flight or (fits and (cap or self._longest_reply)):
-                    break
-                self._landed.clear()
-                await self._landed.wait()
-            if self.stopping:
-                raise asyncio.CancelledError
-            if not fits:
-                budget = f"{option_name('max_cost')} (${options.max_cost:g})"
-                raise BudgetSpent(f"Stopped at {budget}, having spent ${usage.cost:.4f}.")
+            # With no cap, only a first reply shows how much this model writes.
+            reply_tokens = self._backend.reply_cap(question.choices) or self._longest_reply
+            estimate = self._price(prompt_tokens, reply_tokens or FREE_REPLY_TOKENS) or 0.0
+            fits = usage.cost + self._reserved + estimate <= options.max_cost
+            if not self.in_flight or (fits and reply_tokens):
+                break
+            self._landed.clear()
+            await self._landed.wait()
+        if self.stopping:
+            raise asyncio.CancelledError
+        if not fits:
+            budget = f"{option_name('max_cost')} (${options.max_cost:g})"
+            raise BudgetSpent(f"Stopped at {budget}, having spent ${usage.cost:.4f}.")
         if options.max_requests is not None and usage.requests >= options.max_requests:
             raise BudgetSpent(f"Stopped at {option_name('max_requests')} ({options.max_requests}).")
         self._reserved += estimate
         return estimate
-
-    def _count(self, question: Question, reply: Reply) -> None:
-        self._failures_in_a_row = 0
-        self._last_answered = question
-        self._longest_reply = max(self._longest_reply, reply.reply_tokens)
-        usage = self.usage
-        usage.prompt_tokens += reply.prompt_tokens
-        usage.reply_tokens += reply.reply_tokens
-        usage.cost = self._price(usage.prompt_tokens, usage.reply_tokens)
-
-
-def _error_of(state: RetryCallState) -> RequestFailed:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, RequestFailed)
-    return error

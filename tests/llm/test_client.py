@@ -11,39 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from shortlist.errors import JobStopped, ShortlistError
-from shortlist.llm import pacing, sender, session
-from shortlist.llm.backends.base import Question
+from shortlist import ShortlistClassifier
+from shortlist.datasets import load_sample
+from shortlist.errors import JobStopped, ShortlistError, options_as_flags
+from shortlist.llm import sender
+from shortlist.llm.backends import Backend, Question, Reply, RequestFailed
 from shortlist.llm.client import LLM
 from shortlist.llm.options import LLMOptions
 from testbed.scripted_server import CUT, HANG, Answer, Error, ScriptedServer, prompt_of
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    monkeypatch.setattr(sender, "FIRST_BACKOFF", 0.002)
-    monkeypatch.setattr(session, "GRACE", 0.5)
-
-
-def rows(count, choices=()):
-    return [Question(f"row {number}", choices) for number in range(count)]
-
-
-def served(server, spec="openai:scripted", **options):
-    return LLM(spec, LLMOptions(base_url=server.url, **options))
-
-
-def ask(llm, questions, configs=None):
-    with llm.session() as job:
-        return [future.result(120) for future in job.submit(questions, configs)], job.usage
-
-
-def texts(replies):
-    return [reply.text for reply in replies]
-
-
-def failures(replies):
-    return [reply.failure for reply in replies]
+from tests.llm.support import ask, failures, rows, served, texts
 
 
 @pytest.mark.parametrize(
@@ -107,6 +83,40 @@ def test_sync_and_async_functions_reply_in_order():
         assert texts(ask(LLM(function), rows(30))[0]) == [f"ROW {n}" for n in range(30)]
 
 
+class LastChoice(Backend):
+    name = "last-choice"
+
+    def __init__(self):
+        self.asked = 0
+
+    async def ask(self, question, call):
+        self.asked += 1
+        if "unanswerable" in question.prompt:
+            raise RequestFailed("no idea")
+        return Reply(question.choices[-1])
+
+
+def test_a_backend_from_outside_the_package_labels_rows():
+    train, new = load_sample()
+    backend = LastChoice()
+    clf = ShortlistClassifier("lexical", llm=backend, strategy="top-k", decision="llm", ask="all")
+    frame = clf.fit(train.title, train.hazard).classify([*new.title[:3], "unanswerable"])
+    assert list(frame.source[:3]) == ["llm"] * 3 and backend.asked == 4
+    assert list(frame.failure) == ["", "", "", "server_error"]
+
+
+def test_a_backend_object_keeps_to_the_budget_and_refuses_what_it_would_ignore():
+    with pytest.raises(JobStopped, match="max_requests"):
+        ask(LLM(LastChoice(), LLMOptions(max_requests=2)), rows(3, ("a", "b")))
+    with pytest.raises(ShortlistError, match="max_reply_tokens does not apply to last-choice"):
+        LLM(LastChoice(), LLMOptions(max_reply_tokens=5))
+
+
+def test_messages_spell_options_as_the_command_line_does():
+    with options_as_flags(), pytest.raises(JobStopped, match=r"^Stopped at --max-requests \(0\).$"):
+        ask(LLM(str.upper, LLMOptions(max_requests=0)), rows(1))
+
+
 def test_equal_questions_are_asked_once():
     asked = []
     replies, usage = ask(LLM(lambda prompt: asked.append(prompt) or prompt), rows(3) * 4)
@@ -163,7 +173,7 @@ def test_a_pickled_llm_works():
 def test_a_forked_child_can_go_on_asking():
     code = """
 import os, sys
-from tests.llm.test_client import LLM, LLMOptions, ask, rows
+from tests.llm.support import LLM, LLMOptions, ask, rows
 llm = LLM("openai:scripted", LLMOptions(base_url=sys.argv[1], timeout=2))
 ask(llm, rows(1))
 if os.fork() == 0:
@@ -189,8 +199,8 @@ def test_thirty_percent_of_faults_lose_under_one_percent_of_replies():
 
 
 def test_a_hang_is_given_up_once_replies_have_shown_their_pace(monkeypatch):
-    monkeypatch.setattr(pacing, "SHORTEST_TIMEOUT", 0.2)
-    monkeypatch.setattr(pacing, "FIRST_TIMEOUT", 3600)
+    monkeypatch.setattr(sender, "SHORTEST_TIMEOUT", 0.2)
+    monkeypatch.setattr(sender, "FIRST_TIMEOUT", 3600)
     with ScriptedServer(lambda body: HANG if len(server.requests) == 1 else "ok") as server:
         assert texts(ask(served(server, concurrency=2), rows(10))[0]) == ["ok"] * 10
 
@@ -294,7 +304,7 @@ def test_a_limit_by_the_minute_slows_requests(limit):
 
 JOB = """
 import sys
-from shortlist.llm.backends.base import Question
+from shortlist.llm.backends import Question
 from shortlist.llm.client import LLM
 from shortlist.llm.options import LLMOptions
 try:

@@ -6,11 +6,11 @@ import pytest
 from aiohttp import web
 
 from shortlist.errors import JobStopped, ShortlistError
-from shortlist.llm.backends.base import Question
+from shortlist.llm.backends import Question
 from shortlist.llm.client import LLM
 from shortlist.llm.options import LLMOptions
 from testbed.scripted_server import Answer, Error, ScriptedServer, choices_of, obeying, prompt_of
-from tests.llm.test_client import ask, failures, rows, served, short_waits, texts  # noqa: F401
+from tests.llm.support import ask, failures, rows, served, texts
 
 NUTS = ("nuts", "peanuts")
 KEY = "an-invented-key-0123456789"

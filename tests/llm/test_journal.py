@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from shortlist.errors import ShortlistError
-from shortlist.llm.backends.base import Question, Reply
+from shortlist.llm.backends import Question, Reply
 from shortlist.llm.journal import Journal, journal_path
 from testbed.scripted_server import Answer, ScriptedServer, prompt_of
-from tests.llm.test_client import ask, failures, rows, served
+from tests.llm.support import ask, failures, rows, served
 
 
 def test_a_reply_comes_back_as_it_was(tmp_path):
@@ -97,7 +97,7 @@ def test_a_newer_or_damaged_journal_is_refused_and_left_alone(tmp_path):
 WRITER = """
 import resource, sys
 from shortlist.errors import JobStopped
-from shortlist.llm.backends.base import Question, Reply
+from shortlist.llm.backends import Question, Reply
 from shortlist.llm.journal import Journal, journal_path
 folder, name, room = sys.argv[1:]
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), int(room)))

@@ -8,7 +8,7 @@ from shortlist.errors import JobStopped, ShortlistError
 from shortlist.llm.client import LLM
 from shortlist.llm.options import LLMOptions
 from testbed.scripted_server import Answer, Error, ScriptedServer, choices_of, obeying, prompt_of
-from tests.llm.test_client import ask, failures, rows, served, short_waits, texts  # noqa: F401
+from tests.llm.support import ask, failures, rows, served, texts
 
 NUTS = ("nuts", 'so-called "nuts"')
 KEY = "an-invented-key-0123456789"

@@ -6,10 +6,10 @@ import pytest
 
 from shortlist import ShortlistClassifier
 from shortlist.datasets import load_sample
-from shortlist.llm.backends.base import Question
+from shortlist.llm.backends import Question
 from shortlist.llm.client import LLM
 from shortlist.llm.options import LLMOptions
-from tests.llm.test_client import ask, failures
+from tests.llm.support import ask, failures
 
 URL = os.environ.get("SHORTLIST_TEST_VLLM_URL")
 MODEL = os.environ.get("SHORTLIST_TEST_VLLM_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")

@@ -1,6 +1,8 @@
 """What every LLM backend takes and gives, and the simplest backend: a function."""
 
+import hashlib
 import inspect
+import json
 import os
 import re
 import string
@@ -148,6 +150,11 @@ def estimate_tokens(text: str) -> int:
     data = text.encode(errors="replace")
     words = len(data) - len(data.translate(None, _LETTERS_AND_SPACE))
     return -(-words // 3) + len(data) - words
+
+
+def digest(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, default=lambda _: None)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def redact(message: str, keys: Sequence[str] = ()) -> str:

@@ -11,11 +11,11 @@ import torch
 import transformers
 
 from shortlist.errors import ShortlistError
-from shortlist.llm.backends.base import Question, Reply
-from shortlist.llm.backends.errors import redact
-from shortlist.llm.backends.framing import Framing
+from shortlist.llm.backends.base import Question, Reply, redact
 
 Tokens = tuple[int, ...]
+ARROW = "->"
+_SLOT = "SHORTLIST_PROMPT"
 
 # In tokens: an opening that is worth keeping, and the prompt past which a mask over all of it,
 # which grows with its square, costs more than a second pass.
@@ -23,12 +23,68 @@ _OPENING_LENGTHS = range(8, 257)
 _LONGEST_MASKED_PROMPT = 1024
 
 
+class Framing:
+    """The chat template is tokenised apart from the prompt, which so stays plain text."""
+
+    def __init__(self, tokenizer: Any, chat_tokenizer: Any) -> None:
+        self._text, markup = tokenizer, deepcopy(tokenizer)
+        markup.encode_special_tokens = False
+        marked = markup.encode("a")
+        self._start = marked.ids[: marked.special_tokens_mask.index(0)]
+        self._turn: tuple[list[int], list[int]] | None = None
+        if chat_tokenizer.chat_template:
+            rendered = chat_tokenizer.apply_chat_template(
+                [{"role": "user", "content": _SLOT}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                # Some templates print today's date, which would change replies by the day.
+                date_string="1 Jan 2025",
+            )
+            before, after = (
+                markup.encode(part, add_special_tokens=False).ids for part in rendered.split(_SLOT)
+            )
+            self._turn = before, after
+        self.choice = lru_cache(maxsize=20_000)(self._choice)
+
+    def prompt(self, prompt: str, form: str) -> tuple[list[int], int, bool]:
+        """The tokens, how many of them reach the first line's end, and if the last line is open."""
+        if form == "completion" or self._turn is None:
+            body = prompt.rstrip() if prompt.rstrip().endswith(ARROW) else prompt.rstrip(" ")
+            before, after, within_line = self._start, [], not body.endswith("\n")
+        else:
+            # The assistant's turn opens with the query, so that a label is the natural next word.
+            body, _, query = prompt.rstrip().rpartition("\n")
+            body, query = (body.rstrip(), query) if body and query.endswith(ARROW) else (prompt, "")
+            before, after = self._turn[0], self._turn[1] + self._encode(query)
+            within_line = bool(query)
+        encoding = self._text.encode(body, add_special_tokens=False)
+        first_break = body.find("\n")
+        first_line = sum(end <= first_break for _, end in encoding.offsets)
+        return before + encoding.ids + after, len(before) + first_line, within_line
+
+    def line_breaks(self) -> list[int]:
+        """Every token that starts with a line break."""
+        pieces = self._text.decode_batch([[id_] for id_ in range(self._text.get_vocab_size())])
+        return [id_ for id_, piece in enumerate(pieces) if piece.startswith(("\n", "\r"))]
+
+    def _choice(self, choice: str, within_line: bool) -> tuple[int, ...]:
+        # Tokenised after what comes before it, as some tokenisers mark the start of a text.
+        lead, text = (ARROW, f" {choice}") if within_line else ("\n", choice)
+        before, joined = self._encode(lead), self._encode(lead + text)
+        goes_on = joined[: len(before)] == before
+        return tuple(joined[len(before) :] if goes_on else self._encode(text))
+
+    def _encode(self, text: str) -> list[int]:
+        return self._text.encode(text, add_special_tokens=False).ids
+
+
 class CausalModel:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tokenizer: Any) -> None:
         self._device, self._dtype = _hardware()
-        self._model, tokenizer = _read(folder, self._dtype)
+        self._model, chat_tokenizer = _read(folder, self._dtype)
         self._model.to(self._device)
-        self._framing = Framing(folder, tokenizer)
+        self._framing, self._decode = Framing(tokenizer, chat_tokenizer), tokenizer.decode
         self._stops = self._model.generation_config.eos_token_id or []
         self._ends = torch.tensor(sorted({*self._stops, *self._framing.line_breaks()}))
         # transformers renamed this argument in the course of version 5.
@@ -140,7 +196,7 @@ class CausalModel:
 
         Recurrent layers and ALiBi ignore the mask or the positions, some without an error.
         """
-        prompt = self._framing.prompt("one, two, three, four,", "completion").tokens
+        prompt = self._framing.prompt("one, two, three, four,", "completion")[0]
         last, one, other = (
             self._framing.choice(text, True) for text in ("five, six", "red dog ran", "A B C")
         )
@@ -157,7 +213,7 @@ class CausalModel:
 
     def _write_line(self, prompt: list[int], cap: int) -> Reply:
         def line_is_done(tokens: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
-            text = self._framing.decode(tokens[0, len(prompt) :].tolist())
+            text = self._decode(tokens[0, len(prompt) :].tolist())
             return torch.tensor(["\n" in text.lstrip()], device=self._device)
 
         row = self._row(prompt)
@@ -167,7 +223,7 @@ class CausalModel:
             max_new_tokens=cap,
             stopping_criteria=transformers.StoppingCriteriaList([line_is_done]),
         )[0, len(prompt) :].tolist()
-        line, line_break, _ = self._framing.decode(written).lstrip().partition("\n")
+        line, line_break, _ = self._decode(written).lstrip().partition("\n")
         failure = "" if line else "empty_reply"
         if not line_break and written[-1] not in self._stops:
             failure = "truncated"

@@ -13,8 +13,13 @@ from typing import Any
 
 from shortlist.llm.backends.base import FREE_REPLY_TOKENS, Call, Question, Reply, RequestFailed
 from shortlist.llm.backends.errors import ServerError, connection_failure, redact
-from shortlist.llm.backends.hosted import CONSTRAINT, HostedBackend
-from shortlist.llm.backends.keys import OPENAI_URL, Credentials, openai_home
+from shortlist.llm.backends.hosted import (
+    CONSTRAINT,
+    OPENAI_URL,
+    Credentials,
+    HostedBackend,
+    openai_home,
+)
 from shortlist.llm.background import in_background
 from shortlist.llm.options import CAP_PARAMETERS, LLMOptions
 

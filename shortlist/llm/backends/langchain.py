@@ -1,6 +1,5 @@
 """Any LangChain chat model as an LLM, and LangChain's callbacks for the other backends."""
 
-import hashlib
 import inspect
 import json
 import os
@@ -15,10 +14,9 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables.config import ensure_config, get_async_callback_manager_for_config
 
 from shortlist.errors import JobStopped, ShortlistError, option_name
-from shortlist.llm.backends.base import Call, Question, Reply, RequestFailed, redact
+from shortlist.llm.backends.base import Call, Question, Reply, RequestFailed, digest, redact
 from shortlist.llm.backends.errors import ServerError, connection_failure
-from shortlist.llm.backends.hosted import CONSTRAINT, HostedBackend
-from shortlist.llm.backends.keys import Credentials, openai_home
+from shortlist.llm.backends.hosted import CONSTRAINT, Credentials, HostedBackend, openai_home
 from shortlist.llm.background import in_daemon_thread
 from shortlist.llm.options import LLMOptions
 
@@ -83,7 +81,7 @@ class LangChainBackend(HostedBackend):
             if field != self._cap_field and not re.search(_NOT_IDENTITY, field)
         }
         # Hashed, since a header or a URL among them may hold a key.
-        return {"model": self.name, "settings": _digest([settings, self._url])}
+        return {"model": self.name, "settings": digest([settings, self._url])}
 
     def price_listing(self) -> dict[str, Any] | None:
         return {"model_ref": self._model_id, "provider_api_url": self._url} if self._url else None
@@ -186,7 +184,7 @@ class NamedLangChainBackend(LangChainBackend):
         # A provider finds its server in variables such as ANTHROPIC_BASE_URL or OLLAMA_HOST.
         about_server = rf"{re.escape(self._provider.split('_')[0])}_\w*(URL|BASE|HOST|ENDPOINT)"
         found = sorted(v for n, v in os.environ.items() if re.fullmatch(about_server, n, re.I))
-        return {"model": self.name, "server": self._url or _digest(found), "request": self._wanted}
+        return {"model": self.name, "server": self._url or digest(found), "request": self._wanted}
 
     def price_listing(self) -> dict[str, Any] | None:
         by_provider = {"model_ref": self._model_id, "provider_id": self._provider}
@@ -214,11 +212,6 @@ class NamedLangChainBackend(LangChainBackend):
         if self._credentials and hasattr(model, "root_client"):
             self._credentials.confine(model.root_client)
         self._model, self._sent = model, sent
-
-
-def _digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, default=lambda _: None)
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 async def traced(
