@@ -198,7 +198,7 @@ class NamedLangChainBackend(LangChainBackend):
         cap = {"num_predict" if self._provider == "ollama" else "max_tokens": self._cap}
         wanted = self._wanted | (cap if self._cap else {})
         sent = [name for name in wanted if name not in self._refused]
-        settings = {"max_retries": 0} | {name: wanted[name] for name in sent}
+        settings: dict[str, Any] = {"max_retries": 0} | {name: wanted[name] for name in sent}
         if self._url:
             settings["base_url"] = self._url
         if self._credentials:
