@@ -1,12 +1,18 @@
-"""Settings of the whole process, changed only while Shortlist works."""
+"""The process's cores, and its settings, which are changed only while Shortlist works."""
 
 import gc
+import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_MAX_THREADS = 8
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -55,3 +61,13 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+def map_in_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    """For steps that release the GIL."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(len(items), cores or 1, _MAX_THREADS)
+    if threads < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))

@@ -1,32 +1,25 @@
 """Texts to calibrated class probabilities."""
 
 import copy
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from shortlist.errors import ShortlistError, require_choice
 from shortlist.scorers.base import Scorer, State
 
-_CLASSICAL = ("bow-svm", "bow-lr", "tfidf-svm", "tfidf-lr")
-SCORER_NAMES = (
-    "hybrid",
-    "hybrid:HF_ID_OR_DIR",
-    "lexical",
-    *_CLASSICAL,
-    "random",
-    "support",
-    "encoder:HF_ID_OR_DIR",
-)
-# A model file can pick from this table only. Each module is imported when first needed.
-_KINDS = {
-    "hybrid": ("hybrid", "HybridScorer"),
-    "lexical": ("hybrid", "LexicalScorer"),
-    "classical": ("classical", "ClassicalScorer"),
-    "random": ("naive", "RandomScorer"),
-    "support": ("naive", "SupportScorer"),
-    "estimator": ("estimator", "EstimatorScorer"),
-    "encoder": ("encoder", "EncoderScorer"),
+# Each class by its kind, which names it in model files. Its module is imported when first needed.
+_SCORERS = {
+    "hybrid": "hybrid:HybridScorer",
+    "lexical": "hybrid:LexicalScorer",
+    "classical": "classical:ClassicalScorer",
+    "random": "naive:RandomScorer",
+    "support": "naive:SupportScorer",
+    "estimator": "estimator:EstimatorScorer",
+    "encoder": "encoder:EncoderScorer",
 }
+_CLASSICAL = ("bow-svm", "bow-lr", "tfidf-svm", "tfidf-lr")
+_WITH_MODEL = ("hybrid:HF_ID_OR_DIR", "encoder:HF_ID_OR_DIR")
+SCORER_NAMES = ("hybrid", "lexical", *_CLASSICAL, "random", "support", *_WITH_MODEL)
 
 
 def make_scorer(spec: Any) -> Scorer:
@@ -46,7 +39,7 @@ def make_scorer(spec: Any) -> Scorer:
 
 def saved_state(scorer: Scorer) -> tuple[str, State]:
     """What `restore_scorer` takes. A file holds no code, so it can name only a built-in class."""
-    if scorer.kind not in _KINDS or type(scorer) is not _scorer_class(scorer.kind):
+    if scorer.kind not in _SCORERS or type(scorer) is not _scorer_class(scorer.kind):
         raise ShortlistError(
             f"A model file cannot hold your own scorer, {type(scorer).__name__}. "
             "Save the whole ShortlistClassifier with joblib.dump instead."
@@ -55,8 +48,7 @@ def saved_state(scorer: Scorer) -> tuple[str, State]:
 
 
 def restore_scorer(kind: str, state: State) -> Scorer:
-    """The fitted scorer that had this `kind` and `state()`."""
-    if kind not in _KINDS:
+    if kind not in _SCORERS:
         raise ShortlistError(
             f"This model uses the scorer {kind!r}, which this release does not have. "
             "Upgrade Shortlist, or fit the model again."
@@ -65,5 +57,4 @@ def restore_scorer(kind: str, state: State) -> Scorer:
 
 
 def _scorer_class(kind: str) -> Any:
-    module, name = _KINDS[kind]
-    return getattr(import_module(f"{__name__}.{module}"), name)
+    return resolve_name(f"{__name__}.{_SCORERS[kind]}")

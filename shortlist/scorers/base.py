@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -55,6 +55,15 @@ class Target:
     def multi_label(self) -> bool:
         return self.y.ndim == 2
 
+    def labelled(self) -> np.ndarray:
+        return np.ones(len(self.y), bool) if self.multi_label else self.y >= 0
+
+    def sizes(self) -> np.ndarray:
+        """The rows of each class."""
+        if self.multi_label:
+            return (self.y == 1).sum(axis=0)
+        return np.bincount(self.y[self.y >= 0], minlength=len(self.names))
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -68,6 +77,11 @@ class TrainingSet:
 
     def tuning_rows(self) -> np.ndarray:
         return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
+
+    def take(self, rows: np.ndarray) -> "TrainingSet":
+        texts, tunes = [self.texts[row] for row in rows], np.isin(rows, self.tuning_rows())
+        targets = [replace(target, y=target.y[rows]) for target in self.targets]
+        return replace(self, texts=texts, targets=targets, groups=self.groups[rows], tunes=tunes)
 
 
 @dataclass(frozen=True)
@@ -121,18 +135,18 @@ class Scorer(ABC):
         raise NotImplementedError
 
 
-def stored(key: str, part: Any = None, *, absent: Any = MISSING) -> Any:
+def stored(key: str, part: Any = None, *, default: Any = MISSING) -> Any:
     """A field of a `Stored`. `key` is its name in model files, and so never changes.
 
-    `part` is its class, if it holds objects with a state of their own. `absent` is its value in
-    files from before it existed.
+    `part` is its class, if that has a state of its own. Files that lack it give the `default`.
     """
-    return field(metadata={"key": key, "part": part, "absent": absent})
+    return field(default=default, metadata={"key": key, "part": part})
 
 
-@dataclass
 class Stored:
     """A dataclass whose state is its `stored` fields."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def state(self) -> State:
         state = {}
@@ -145,8 +159,8 @@ class Stored:
     def from_state(cls, state: State) -> Self:
         values = []
         for each in fields(cls):
-            key, part, absent = each.metadata.values()
-            value = state[key] if absent is MISSING else state.get(key, absent)
+            key, part = each.metadata["key"], each.metadata["part"]
+            value = state[key] if each.default is MISSING else state.get(key, each.default)
             values.append(_apply(part.from_state, value) if part else value)
         return cls(*values)
 

@@ -1,18 +1,19 @@
 """The paper's traditional classifiers: bag of words or TF-IDF, with an SVM or a regression."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 
 from shortlist.errors import require_choice
-from shortlist.scorers.base import Progress, State, Target, TrainingSet
-from shortlist.scorers.baseline import BaselineScorer, HeldOutLogits
+from shortlist.scorers.base import Progress, State, TrainingSet
+from shortlist.scorers.baseline import BaselineScorer, Folds, Logits, macro_f1
 from shortlist.scorers.linear import LinearModel, fit_one_against_rest
 from shortlist.scorers.stems import BagOfStems
-from shortlist.scorers.tuning import held_out_folds, macro_f1, other_rows
 
 _C_VALUES = (1.0, 2.0, 0.5)  # the first wins a tie
 
@@ -34,45 +35,38 @@ class ClassicalScorer(BaselineScorer):
         These are each regression's own probability. An SVM has none, so it gives calibrated ones.
         """
         if self.learner == "lr":
-            return [expit(logits) for logits in self._logits(texts)]
+            return [expit(logits) for logits in self.logits(texts)]
         return self.score(texts).probabilities
 
-    def _train(self, data: TrainingSet, progress: Progress) -> HeldOutLogits:
-        folds = held_out_folds(data.groups, data.seed)
-        candidates = self._candidates(data.seed)
-        n_fits = len(data.targets) * (len(candidates) + len(folds))
-        fits_done = count(1)
+    def _train(self, data: TrainingSet, folds: Folds, progress: Progress) -> list[Logits]:
+        choices = [self._candidates(data.seed)] * len(data.targets)
+        n_fits, fits_done = len(data.targets) * (len(choices[0]) + len(folds)), count(1)
 
-        def fit(learner: Any, features: Any, target: Target, rows: Any) -> LinearModel:
-            model = fit_one_against_rest(learner, features, target.y[rows], len(target.names))
-            progress("Fitting", next(fits_done), n_fits)
-            return model
+        def fit(rows: TrainingSet) -> Iterator[list[LinearModel]]:
+            """Each task's model for each of its choices."""
+            self._bag = BagOfStems.fit(rows.texts, idf=self.features == "tfidf")
+            features = self._bag.transform(rows.texts)
+            for learners, target in zip(choices, rows.targets, strict=True):
+                models = []
+                for each in learners:
+                    models.append(fit_one_against_rest(each, features, target.y, len(target.names)))
+                    progress("Fitting", next(fits_done), n_fits)
+                yield models
 
-        choices = [candidates] * len(data.targets)
-        held_out: list[list[np.ndarray]] = [[] for _ in data.targets]
-        for fold in folds:
-            rows = other_rows(fold, len(data.texts))
-            texts = [data.texts[row] for row in rows]
-            bag = BagOfStems.fit(texts, idf=self.features == "tfidf")
-            seen, unseen = bag.transform(texts), bag.transform([data.texts[row] for row in fold])
+        by_fold: list[Logits] = []
+        for training, held in folds:
+            fitted = list(fit(data.take(training)))
+            unseen = self._bag.transform(data.take(held).texts)
+            by_fold.append([])
             for task, target in enumerate(data.targets):
-                tried = [fit(each, seen, target, rows).logits(unseen) for each in choices[task]]
-                best = int(np.argmax([macro_f1(logits, target.y[fold]) for logits in tried]))
+                tried = [model.logits(unseen) for model in fitted[task]]
+                best = int(np.argmax([macro_f1(logits, target.y[held]) for logits in tried]))
                 choices[task] = [choices[task][best]]  # so only the first fold searches
-                held_out[task].append(tried[best])
-
-        self._bag = BagOfStems.fit(data.texts, idf=self.features == "tfidf")
-        features = self._bag.transform(data.texts)
-        self._models = [
-            fit(learner, features, target, slice(None))
-            for (learner,), target in zip(choices, data.targets, strict=True)
-        ]
-        return np.concatenate(folds), [np.vstack(parts) for parts in held_out]
+                by_fold[-1].append(tried[best])
+        self._models = [model for (model,) in fit(data)]
+        return by_fold
 
     def _candidates(self, seed: int) -> list[Any]:
-        from sklearn.linear_model import LogisticRegression
-        from sklearn.svm import LinearSVC
-
         if self.learner == "svm":
             return [LinearSVC(C=c, dual=True, tol=0.01, random_state=seed) for c in _C_VALUES]
         return [
@@ -81,21 +75,18 @@ class ClassicalScorer(BaselineScorer):
             for c in _C_VALUES
         ]
 
-    def _logits(self, texts: Sequence[str]) -> list[np.ndarray]:
+    def logits(self, texts: Sequence[str]) -> Logits:
         features = self._bag.transform(texts)
         return [model.logits(features) for model in self._models]
 
-    def _model_state(self) -> State:
-        return {
-            "features": self.features,
-            "learner": self.learner,
-            "bag": self._bag.state(),
-            "models": [dict(vars(model)) for model in self._models],
-        }
+    def state(self) -> State:
+        parts = {"bag": self._bag.state(), "models": [model.state() for model in self._models]}
+        return self._stored({"features": self.features, "learner": self.learner, **parts})
 
     @classmethod
-    def _from_model_state(cls, state: State) -> Self:
-        scorer = cls(state["features"], state["learner"])
-        scorer._bag = BagOfStems(**state["bag"])
-        scorer._models = [LinearModel(**fields) for fields in state["models"]]
-        return scorer
+    def from_state(cls, state: State) -> Self:
+        model = state["model"]
+        self = cls(model["features"], model["learner"])
+        self._bag = BagOfStems.from_state(model["bag"])
+        self._models = [LinearModel.from_state(each) for each in model["models"]]
+        return self._restored(state)

@@ -12,10 +12,9 @@ from sklearn.utils import get_tags
 
 from shortlist.errors import ShortlistError
 from shortlist.scorers.base import Progress, State, Target, TrainingSet
-from shortlist.scorers.baseline import BaselineScorer, HeldOutLogits
-from shortlist.scorers.calibration import Calibration, fit_calibration
+from shortlist.scorers.baseline import BaselineScorer, Folds, Logits
+from shortlist.scorers.scaling import Scaling, fit_scaling
 from shortlist.scorers.stems import BagOfStems
-from shortlist.scorers.tuning import held_out_folds, other_rows
 
 # Trees and neighbours give hard zeros, which no temperature could soften.
 _LEAST_PROBABILITY = 1e-6
@@ -42,21 +41,20 @@ class EstimatorScorer(BaselineScorer):
         self.estimator = copy.deepcopy(estimator)
         self.held_out_is_honest = not hasattr(estimator, "classes_")
 
-    def _train(self, data: TrainingSet, progress: Progress) -> HeldOutLogits:
+    def _train(self, data: TrainingSet, folds: Folds, progress: Progress) -> list[Logits]:
         self._names = [list(target.names) for target in data.targets]
         self._multi_label = [target.multi_label for target in data.targets]
-        folds = held_out_folds(data.groups, data.seed)
-        rows = np.concatenate(folds)
         try:
             if self.held_out_is_honest:
-                return rows, self._cross_fit(data, folds, progress)
+                self._reads_text = _reads_text(self.estimator, data.texts)
+                return super()._train(data, folds, progress)
             if len(data.targets) > 1:
                 raise ValueError(
                     f"it is already fitted, so it serves one label column, not {len(data.targets)}"
                 )
             self._bag: BagOfStems | None = None
             self._models: list[Any] = [self.estimator]
-            return rows, self._logits([data.texts[row] for row in rows])
+            return [self.logits(data.take(held).texts) for _, held in folds]
         except (ValueError, TypeError) as error:
             advice = "" if self.held_out_is_honest else " A fitted one must take raw texts."
             raise ShortlistError(
@@ -64,27 +62,8 @@ class EstimatorScorer(BaselineScorer):
                 f"{str(error)[:400].rstrip('.')}.{advice}"
             ) from error
 
-    def _cross_fit(
-        self, data: TrainingSet, folds: list[np.ndarray], progress: Progress
-    ) -> list[np.ndarray]:
-        reads_text = _reads_text(self.estimator, data.texts)
-        self._fit_rows(data, np.arange(len(data.texts)), reads_text)
-        held_out = []
-        for done, fold in enumerate(folds, start=1):
-            progress("Fitting", done, len(folds) + 1)
-            trial = copy.copy(self)
-            try:
-                trial._fit_rows(data, other_rows(fold, len(data.texts)), reads_text)
-                held_out.append(trial._logits([data.texts[row] for row in fold]))
-            except ValueError:
-                # All the rows were enough for it and these are too few: the fold learns nothing.
-                held_out.append([np.full((len(fold), len(n)), -np.inf) for n in self._names])
-        self._logits(data.texts[:1])  # some estimators, such as k neighbours, only object here
-        progress("Fitting", len(folds) + 1, len(folds) + 1)
-        return [np.vstack(parts) for parts in zip(*held_out, strict=True)]
-
-    def _fit_rows(self, data: TrainingSet, rows: np.ndarray, reads_text: bool) -> None:
-        texts = [data.texts[row] for row in rows]
+    def learn(self, data: TrainingSet) -> None:
+        texts, reads_text = data.texts, self._reads_text
         max_stems = None if reads_text or _takes_sparse(self.estimator) else _MAX_DENSE_STEMS
         self._bag = None if reads_text else BagOfStems.fit(texts, idf=True, max_stems=max_stems)
 
@@ -93,12 +72,12 @@ class EstimatorScorer(BaselineScorer):
             return learner.fit(inputs, y)
 
         def fit_task(target: Target) -> Any:
-            y = target.y[rows]
+            y = target.y
             if target.multi_label:
                 inputs = self._inputs(texts)
                 return [fit(inputs, label.astype(int)) if label.any() else None for label in y.T]
             labelled = np.flatnonzero(y >= 0)
-            inputs = self._inputs([texts[row] for row in labelled])
+            inputs = self._inputs(data.take(labelled).texts)
             return fit(inputs, np.array(target.names)[y[labelled]]) if len(labelled) else None
 
         self._models = [fit_task(target) for target in data.targets]
@@ -109,7 +88,7 @@ class EstimatorScorer(BaselineScorer):
         features = self._bag.transform(texts)
         return features if _takes_sparse(self.estimator) else features.toarray()
 
-    def _logits(self, texts: Sequence[str]) -> list[np.ndarray]:
+    def logits(self, texts: Sequence[str]) -> Logits:
         inputs = self._inputs(texts)
         tasks = []
         for model, names, multi in zip(self._models, self._names, self._multi_label, strict=True):
@@ -127,10 +106,10 @@ class EstimatorScorer(BaselineScorer):
             tasks.append(logits)
         return tasks
 
-    def _calibrate(self, logits: np.ndarray, y: np.ndarray) -> Calibration:
-        return fit_calibration(logits, y, sharpen=self.held_out_is_honest)
+    def _fit_scaling(self, logits: np.ndarray, y: np.ndarray) -> Scaling:
+        return fit_scaling(logits, y, sharpen=self.held_out_is_honest)
 
-    def _model_state(self) -> State:
+    def state(self) -> State:
         from skops import io
 
         advice = "Save the whole ShortlistClassifier with joblib.dump instead."
@@ -143,28 +122,23 @@ class EstimatorScorer(BaselineScorer):
                 f"A model file cannot hold {', '.join(untrusted)}, since loading it would not be "
                 f"safe. {advice}"
             )
-        return {
-            "skops": archive,
-            "bag": self._bag and self._bag.state(),
-            "names": self._names,
-            "multi_label": self._multi_label,
-        }
+        tasks = {"names": self._names, "multi_label": self._multi_label}
+        return self._stored({"skops": archive, "bag": self._bag and self._bag.state(), **tasks})
 
     @classmethod
-    def _from_model_state(cls, state: State) -> Self:
+    def from_state(cls, state: State) -> Self:
         from skops import io
 
-        if untrusted := io.get_untrusted_types(data=state["skops"]):
+        model = state["model"]
+        if untrusted := io.get_untrusted_types(data=model["skops"]):
             raise ShortlistError(
                 f"This model holds {', '.join(untrusted)}, which is not safe to load. Fit it again."
             )
-        estimator, models = io.loads(state["skops"])
-        scorer = cls(estimator)
-        scorer._models = models
-        scorer._bag = state["bag"] and BagOfStems(**state["bag"])
-        scorer._names = state["names"]
-        scorer._multi_label = state["multi_label"]
-        return scorer
+        estimator, models = io.loads(model["skops"])
+        self = cls(estimator)
+        self._models, self._bag = models, model["bag"] and BagOfStems.from_state(model["bag"])
+        self._names, self._multi_label = model["names"], model["multi_label"]
+        return self._restored(state)
 
 
 def _reads_text(estimator: Any, texts: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from shortlist.scorers.base import Progress
-from shortlist.scorers.network import Network
+from shortlist.scorers.network import Transformer
 
 _BATCH_SIZE = 16
 _CONSTANT_EPOCHS = 2
@@ -22,23 +22,21 @@ _BUCKET_ROWS = 32 * _BATCH_SIZE
 
 
 def fine_tune(
-    network: Network,
+    network: Transformer,
     tokens: Sequence[list[int]],
     labels: Sequence[np.ndarray],
     judge: Callable[[], tuple[float, ...]],
-    *,
-    epochs: int,
-    learning_rate: float,
-    max_seconds: float,
+    settings: Any,
     seed: int,
     progress: Progress,
 ) -> tuple[float, list[float]]:
     """Train in place, and keep the weights of the epoch that `judge` rates highest.
 
     `labels` has an integer array a task, shaped as `Target.y`, with -1 for what is not to be
-    learnt. Returns the epochs run, and the first part of each one's rating.
+    learnt. `settings` is the scorer. Returns the epochs run, and each one's first rating.
     """
-    deadline = time.monotonic() + max_seconds
+    epochs, learning_rate = settings.epochs, settings.learning_rate
+    deadline = time.monotonic() + settings.max_seconds
     rng = np.random.default_rng(seed)
     rows = np.flatnonzero(np.column_stack(labels).max(axis=1) >= 0)
     lengths = np.array([len(row) for row in tokens])

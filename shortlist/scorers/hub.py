@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, option_name
 
 _TIMEOUT_SECONDS = 10
 
 
 class HubUnreachable(ShortlistError):
     """The download failed, and may work later."""
+
+
+def without_encoder() -> str:
+    return f" Or fit with {option_name('scorer', 'lexical')}, which downloads nothing."
 
 
 def model_folder(

@@ -9,14 +9,16 @@ from scipy.sparse import csr_matrix, vstack
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 
+from shortlist.scorers.base import Stored, stored
+
 # Dropping weights this small keeps a model of thousands of classes sparse.
 _SMALLEST_WEIGHT = 1e-3
 
 
 @dataclass(frozen=True)
-class LinearModel:
-    weights: csr_matrix  # (features, classes)
-    intercepts: np.ndarray  # (classes,) -inf for a class with no example
+class LinearModel(Stored):
+    weights: csr_matrix = stored("weights")  # (features, classes)
+    intercepts: np.ndarray = stored("intercepts")  # (classes,) -inf for a class with no example
 
     def logits(self, features: csr_matrix) -> np.ndarray:
         return (features @ self.weights).toarray() + self.intercepts

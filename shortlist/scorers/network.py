@@ -1,8 +1,8 @@
 """A transformer encoder with one linear head a task, and how it is loaded and stored."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from transformers.utils import logging
 
 from shortlist.errors import ShortlistError, require_choice
 from shortlist.scorers.base import State
+from shortlist.scorers.hub import model_folder, without_encoder
 
 # A stored config picks the class that is built, and some other classes fetch compiled kernels.
 _ARCHITECTURES = (
@@ -31,9 +32,11 @@ _ARCHITECTURES = (
 )
 _MAX_CHARS_A_TOKEN = 20
 _SCORING_BATCH = 32
+_SMALL_FILES = ["config.json", "*token*.json", "vocab.*", "merges.txt", "*.model"]
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
-class Network(torch.nn.Module):
+class Transformer(torch.nn.Module):
     def __init__(self, body: Any, tokenizer: Tokenizer, head_sizes: Sequence[int]) -> None:
         super().__init__()
         self.body = body
@@ -46,21 +49,27 @@ class Network(torch.nn.Module):
 
     @classmethod
     def pretrained(cls, model: str, head_sizes: Sequence[int], max_tokens: int) -> Self:
+        def complete(folder: Path) -> bool:
+            return any(any(folder.glob(f"{name}*")) for name in _WEIGHTS)
+
+        downloads = [[*_SMALL_FILES, name.replace(".", "*.") + "*"] for name in _WEIGHTS]
+        folder = model_folder(model, complete, *downloads, advice=without_encoder())
+        # A checkpoint's unused language-model head is expected here, and not worth a report.
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()
         try:
-            with _quiet_loading():
-                config = AutoConfig.from_pretrained(model, trust_remote_code=False)
-                wrapper = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-                body = AutoModel.from_pretrained(
-                    model,
-                    config=_plain_config(config.to_dict()),
-                    dtype="float32",
-                    trust_remote_code=False,
-                )
+            config = _plain_config(json.loads((folder / "config.json").read_bytes()))
+            wrapper = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            body = AutoModel.from_pretrained(
+                folder, config=config, dtype="float32", trust_remote_code=False
+            )
         except (OSError, ValueError) as error:
             raise ShortlistError(
-                f"Cannot load the encoder {model!r}. Give a Hugging Face model ID or a folder, "
-                f"or use the 'lexical' scorer, which downloads nothing. Cause: {error}"
+                f"Cannot load the encoder {model!r} ({error}). Give a Hugging Face model ID or a "
+                f"folder.{without_encoder()}"
             ) from error
+        finally:
+            logging.set_verbosity(verbosity)
         tokenizer = wrapper.backend_tokenizer
         tokenizer.no_padding()
         # RoBERTa and its kin reserve two positions.
@@ -84,7 +93,8 @@ class Network(torch.nn.Module):
         pooled = self.dropout((hidden * mask[..., None]).sum(dim=1) / lengths)
         return [head(pooled).float() for head in self.heads]
 
-    def logits(self, tokens: Sequence[list[int]]) -> list[np.ndarray]:
+    def logits(self, tokens: Sequence[list[int]], absent: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """One array a task, with -inf for its `absent` classes."""
         logits = [np.empty((len(tokens), head.out_features)) for head in self.heads]
         by_length = np.argsort([len(row) for row in tokens], kind="stable")
         with torch.no_grad():
@@ -92,6 +102,8 @@ class Network(torch.nn.Module):
                 rows = by_length[start : start + _SCORING_BATCH]
                 for task, output in zip(logits, self([tokens[row] for row in rows]), strict=True):
                     task[rows] = output.cpu().numpy()
+        for task, classes in zip(logits, absent, strict=True):
+            task[:, classes] = -np.inf
         return logits
 
     def state(self) -> State:
@@ -125,14 +137,3 @@ def _plain_settings(config: dict[str, Any]) -> dict[str, Any]:
         if not key.startswith("_")
         and not any(part in key for part in ("implementation", "auto_map", "kernel", "quantiz"))
     }
-
-
-@contextmanager
-def _quiet_loading() -> Iterator[None]:
-    """A checkpoint's unused language-model head is expected here, and not worth a report."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
@@ -12,7 +13,7 @@ from nltk.tokenize import TreebankWordTokenizer
 from scipy.sparse import csr_matrix
 from sklearn.preprocessing import normalize
 
-from shortlist.scorers.base import State
+from shortlist.scorers.base import Stored, stored
 
 # Tokenising word by word lets the result be cached. The cap bounds what the cache holds.
 _WORD = re.compile(r"\S{1,100}")
@@ -45,12 +46,15 @@ def located_stems(text: str) -> Iterator[tuple[str, int, int]]:
             yield stem, word.start() + start, word.start() + end
 
 
-class BagOfStems:
+@dataclass
+class BagOfStems(Stored):
     """Texts to unit-length rows. A text with no known stem gives a row of zeros."""
 
-    def __init__(self, vocabulary: Sequence[str], weights: np.ndarray) -> None:
-        self.columns = {stem: column for column, stem in enumerate(vocabulary)}
-        self.weights = weights
+    vocabulary: Sequence[str] = stored("vocabulary")
+    weights: np.ndarray = stored("weights")
+
+    def __post_init__(self) -> None:
+        self.columns = {stem: column for column, stem in enumerate(self.vocabulary)}
 
     @classmethod
     def fit(cls, texts: Sequence[str], *, idf: bool, max_stems: int | None = None) -> Self:
@@ -58,7 +62,7 @@ class BagOfStems:
         # scikit-learn needs at least one column.
         vocabulary, counts = zip(*(frequency.most_common(max_stems) or [("", 1)]), strict=True)
         weights = np.log((1 + len(texts)) / np.array(counts)) if idf else np.ones(len(counts))
-        return cls(vocabulary, weights)
+        return cls(list(vocabulary), weights)
 
     def transform(self, texts: Sequence[str]) -> csr_matrix:
         columns: list[int] = []
@@ -71,6 +75,3 @@ class BagOfStems:
         )
         rows.sum_duplicates()
         return normalize(rows, copy=False) if len(texts) else rows
-
-    def state(self) -> State:
-        return {"vocabulary": list(self.columns), "weights": self.weights}

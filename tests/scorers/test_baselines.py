@@ -1,12 +1,10 @@
 """The contract that every baseline scorer keeps, and what is particular to the classical ones."""
 
-import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from scipy.sparse import csr_matrix
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -14,11 +12,17 @@ from sklearn.svm import LinearSVC
 
 from shortlist.errors import ShortlistError
 from shortlist.scorers import make_scorer, restore_scorer
-from shortlist.scorers.base import Target, TrainingSet
+from tests.scorers.support import (
+    AWKWARD,
+    TEXTS,
+    TOPICS,
+    Y,
+    assert_copes,
+    assert_survives_storage,
+    fitted,
+    target,
+)
 
-TOPICS = ["glass shards", "listeria bacteria", "undeclared peanuts"]
-TEXTS = [f"batch {number} recalled over {topic}" for topic in TOPICS for number in range(12)]
-Y = np.repeat([0, 1, 2], 12)
 LEARNERS = [
     "bow-svm",
     "bow-lr",
@@ -28,60 +32,6 @@ LEARNERS = [
     pytest.param(make_pipeline(TfidfVectorizer(), LogisticRegression()), id="pipeline"),
 ]
 SCORERS = [*LEARNERS, "random", "support"]
-AWKWARD = {
-    "one row": (["glass"], [0], 1),
-    "one example a class": (TOPICS, [0, 1, 2], 3),
-    "two classes": (TEXTS[:24], Y[:24], 2),
-    "one text throughout": (["glass"] * 4, [0, 1, 0, 1], 2),
-    "one labelled row": (TOPICS, [-1, 1, -1], 2),
-    "no labelled row": (TOPICS, [-1, -1, -1], 2),
-    "labels always and never true": (TOPICS, [[True, False, n == 0] for n in range(3)], 3),
-    "one label": (TOPICS, [[True], [False], [False]], 1),
-}
-
-
-def target(y, n_classes=3, names=None):
-    names = names or [f"class {number}" for number in range(n_classes)]
-    return Target(tuple(names), ("",) * len(names), np.array(y))
-
-
-def training_set(texts, *targets, seed=0):
-    return TrainingSet(texts, targets, np.unique(texts, return_inverse=True)[1], seed)
-
-
-def fitted(spec, texts=TEXTS, *targets, seed=0):
-    scorer = make_scorer(spec)
-    return scorer, scorer.fit(training_set(texts, *(targets or [target(Y)]), seed=seed))
-
-
-def assert_storable(value):
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            assert_storable(part)
-    elif isinstance(value, np.ndarray):
-        assert value.dtype.kind in "biuf"
-    else:
-        assert isinstance(value, str | int | float | bytes | csr_matrix | None)
-
-
-def assert_copes(spec, texts, y, n_classes):
-    task = target(y, n_classes)
-    scorer, held_out = fitted(spec, texts, task)
-    for probabilities in (*held_out.probabilities, *scorer.score(["ζζζ", "?!"]).probabilities):
-        assert probabilities.shape[1] == n_classes
-        assert ((probabilities >= 0) & (probabilities <= 1)).all()
-        assert task.multi_label or np.allclose(probabilities.sum(axis=1), 1)
-
-
-def assert_survives_storage(scorer):
-    state = scorer.state()
-    assert_storable(state)
-    before = scorer.score(TOPICS)
-    for copy in (restore_scorer(scorer.kind, state), pickle.loads(pickle.dumps(scorer))):
-        after = copy.score(TOPICS)
-        np.testing.assert_allclose(np.hstack(after.probabilities), np.hstack(before.probabilities))
-        np.testing.assert_array_equal(after.similarity, before.similarity)
-        np.testing.assert_array_equal(copy.pool, scorer.pool)
 
 
 @pytest.mark.parametrize("spec", LEARNERS)

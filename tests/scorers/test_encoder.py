@@ -7,7 +7,7 @@ import pytest
 from shortlist.errors import ShortlistError
 from shortlist.scorers import make_scorer, restore_scorer
 from shortlist.scorers.encoder import EncoderScorer
-from tests.scorers.test_baselines import (
+from tests.scorers.support import (
     AWKWARD,
     TEXTS,
     TOPICS,

@@ -16,7 +16,7 @@ from skops import io
 
 from shortlist.errors import ShortlistError
 from shortlist.scorers import restore_scorer
-from tests.scorers.test_baselines import TEXTS, TOPICS, Y, assert_survives_storage, fitted, target
+from tests.scorers.support import TEXTS, TOPICS, Y, assert_survives_storage, fitted, target
 
 NAMES = np.array(["Glass", "Listeria", "Peanuts"])
 

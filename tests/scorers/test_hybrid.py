@@ -12,8 +12,7 @@ import pytest
 from sklearn.metrics import f1_score, roc_auc_score
 
 from shortlist import ShortlistClassifier
-from shortlist.data.texts import duplicate_groups
-from shortlist.model import archive
+from shortlist.scorers import restore_scorer, saved_state
 from shortlist.scorers.base import Target, TrainingSet
 from shortlist.scorers.hybrid import HybridScorer, LexicalScorer, examples
 from testbed.corpus import corpus as synthetic
@@ -29,7 +28,7 @@ def target(y, names=None, descriptions=None):
 
 def fit(texts, *targets, scorer_class=LexicalScorer):
     scorer = scorer_class()
-    return scorer, scorer.fit(TrainingSet(texts, targets, duplicate_groups(texts)))
+    return scorer, scorer.fit(TrainingSet(texts, targets, pd.factorize(np.array(texts, object))[0]))
 
 
 def predict(scorer, texts, task=0):
@@ -50,7 +49,7 @@ def topical_texts(y, seed, share=0.3):
 
 @pytest.fixture(scope="module", params=[LexicalScorer, HybridScorer])
 def fitted(request):
-    """Two sister tasks, one of them partly labelled, and a multi-label task."""
+    """Two related tasks, one of them partly labelled, and a multi-label task."""
     y = np.random.default_rng(1).integers(20, size=400)
     coarse = np.where(np.arange(400) % 7, y // 5, -1)
     targets = target(y), target(coarse), target(np.c_[y % 2 == 0, y % 3 == 0])
@@ -89,11 +88,10 @@ def test_a_long_text_alone_equals_the_text_in_a_batch():
     assert (clf.predict_proba(documents[700:])[::10] == alone).all()
 
 
-def test_saved_and_pickled_scorers_score_the_same(fitted, tmp_path):
+def test_saved_and_pickled_scorers_score_the_same(fitted):
     scorer, queries = fitted
-    archive.write(tmp_path / "scorer", scorer)
     expected = arrays(scorer.score(queries[-20:]))
-    for copy in archive.read(tmp_path / "scorer", []), pickle.loads(pickle.dumps(scorer)):
+    for copy in restore_scorer(*saved_state(scorer)), pickle.loads(pickle.dumps(scorer)):
         np.testing.assert_array_equal(arrays(copy.score(queries[-20:])), expected)
 
 
@@ -150,7 +148,7 @@ def test_identical_texts_follow_their_commoner_label(scorer_class):
 
 
 def test_a_class_whose_only_text_is_left_out_gets_zero():
-    texts = ["salmon", "Salmon!", "tuna steak", "tuna can", "rye bread"]
+    texts = ["salmon", "salmon", "tuna steak", "tuna can", "rye bread"]
     _, held_out = fit(texts, target([0, 0, 1, 1, 2], ["salmon", "tuna", "bread"]))
     own = held_out.probabilities[0][np.arange(5), [0, 0, 1, 1, 2]]
     assert (own > 0).tolist() == [False, False, True, True, False]
@@ -159,7 +157,7 @@ def test_a_class_whose_only_text_is_left_out_gets_zero():
 
 @pytest.mark.parametrize("sizes", [[10] * 30, [2] * 150, [9] * 20 + [10] * 10])
 def test_held_out_scores_learn_nothing_from_random_labels(sizes):
-    """Not through duplicates, class sizes or a sister task."""
+    """Not through duplicates, class sizes or a related task."""
     y = np.repeat(np.arange(len(sizes)), sizes)
     texts, y = topical_texts(y, 4, share=0) * 2, np.tile(y, 2)
     _, held_out = fit(texts, target(y), target(y // 3))
@@ -214,7 +212,7 @@ def test_misleading_names_are_learnt_to_be_ignored():
     assert accuracy[1] > accuracy[0] - 0.02
 
 
-def test_a_well_labelled_sister_helps_a_sparsely_labelled_task():
+def test_a_well_labelled_related_task_helps_a_sparsely_labelled_task():
     y = np.arange(1400) % 20
     texts, sparse = (
         topical_texts(y, 8, 0.5),

@@ -1,10 +1,12 @@
 """Where the hybrid scorer's encoder comes from, and that a model runs with no other."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -12,10 +14,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from shortlist.errors import ShortlistError
-from shortlist.scorers.base import Target, TrainingSet
+from shortlist.scorers.base import EmbeddingCache, Target, TrainingSet
 from shortlist.scorers.hybrid import HybridScorer
 from shortlist.scorers.hybrid.encoder import SentenceEncoder
-from shortlist.scorers.memo import shared_memo
 
 DATA = TrainingSet(
     ["my dog barks", "the train is late"],
@@ -36,9 +37,9 @@ except ShortlistError as error:
 """
 
 
-def fitted(encoder=None):
+def fitted(encoder=None, cache=None):
     scorer = HybridScorer(encoder)
-    scorer.fit(DATA)
+    scorer.fit(replace(DATA, cache=cache))
     return scorer
 
 
@@ -137,7 +138,7 @@ def test_a_cached_encoder_asks_no_server(default, broken_hub):
 def test_with_no_hub_and_no_cache_the_error_points_to_lexical(broken_hub, tmp_path):
     address, asked = broken_hub
     message = fit_in_a_new_process(HF_ENDPOINT=address, HF_HUB_CACHE=str(tmp_path))
-    assert "--scorer lexical" in message
+    assert "scorer='lexical'" in message
     assert len([path for path in asked if "MiniLM" in path]) == 1
 
 
@@ -156,9 +157,16 @@ def test_scorers_share_an_encoders_work_and_score_as_they_would_alone(default, f
         "_token_states",
         lambda self, text: encoded.append(text) or encode(self, text),
     )
-    with shared_memo():
-        for encoder in None, None, folder:
-            assert (probabilities(fitted(encoder)) == expected).all()
+    cache = EmbeddingCache()
+    for encoder in None, None, folder:
+        assert (probabilities(fitted(encoder, cache)) == expected).all()
     assert encoded.count(QUERIES[0]) == 2  # once for each source
-    probabilities(default)
+    probabilities(pickle.loads(pickle.dumps(fitted(None, cache))))
     assert encoded.count(QUERIES[0]) == 3
+
+
+def test_a_full_cache_keeps_its_first_texts_and_the_latest_batch():
+    cache = EmbeddingCache(max_bytes=8)
+    for batch in "ab", "cd", "ef":
+        cache.keep({key: np.zeros(1) for key in batch})
+    assert [key for key in "abcdef" if cache.get(key) is not None] == ["a", "e", "f"]

@@ -1,19 +1,19 @@
 """Sentence embeddings that are the same for a text alone and in any batch."""
 
+import hashlib
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from shortlist.errors import ShortlistError, require_extra
-from shortlist.scorers.base import State
-from shortlist.scorers.hybrid.encoder_files import SAFETENSORS, TOKENIZER, Source, locate
-from shortlist.scorers.hybrid.threads import map_in_threads
-from shortlist.scorers.memo import current_memo
+from shortlist.process import map_in_threads
+from shortlist.scorers.base import EmbeddingCache, Progress, Stored, no_progress, stored
+from shortlist.scorers.hub import model_folder, without_encoder
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 128
@@ -23,6 +23,10 @@ _MAX_CHARS = 16 * MAX_TOKENS
 _GRID = 2048
 _BLOCK_TEXTS = 512
 _PRODUCT_TEXTS = 32
+_TOKENIZER = "tokenizer.json"
+_SAFETENSORS = "model.safetensors"
+_ONNX = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_CONTENT_HASH = "sha256:"
 _BUILT_IN_SETTINGS = (None, True, False, "eager", "sdpa")
 # Some encoders put all texts close together. The mean of these is taken as the origin, so that
 # unrelated texts have a cosine near 0.
@@ -45,7 +49,7 @@ _UNRELATED = (
     "Thanks, see you tomorrow.",
 )
 
-Network = Callable[[np.ndarray], np.ndarray]  # (1, tokens) ids to (tokens, width) states
+Forward = Callable[[np.ndarray], np.ndarray]  # (1, tokens) ids to (tokens, width) states
 
 
 def cosines(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -54,60 +58,119 @@ def cosines(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     return products
 
 
-class SentenceEncoder:
-    """Mean-pooled token states. The files are opened on first use, and again after unpickling."""
+@dataclass(frozen=True)
+class Source(Stored):
+    """Which encoder. `revision` and `weights` are None until it has first been found."""
 
-    def __init__(self, source: Source, origin: np.ndarray | None = None) -> None:
-        self._source = source
-        self._origin = origin
-        self._lock = threading.Lock()
-        self._parts: tuple[Any, list[int], Network] | None = None
+    name: str = stored("name")
+    revision: str | None = stored("revision")  # a hub commit, or a hash of a folder's files
+    weights: str | None = stored("weights")
 
-    def __reduce__(self) -> tuple[type, tuple[Source, np.ndarray | None]]:
-        return type(self), (self._source, self._origin)
+    def locate(self) -> tuple[Path, "Source"]:
+        """The folder that holds the files, and the source that names exactly those."""
+        # In order of preference. Pickled weights are never read.
+        weights = [self.weights] if self.weights else [*_ONNX, _SAFETENSORS]
+        sets = [[each, _TOKENIZER] + ["config.json"] * (each == _SAFETENSORS) for each in weights]
 
-    def state(self) -> State:
-        return {"source": asdict(self._source), "origin": self._origin}
+        def found(folder: Path) -> list[str]:
+            return next((own for own in sets if all((folder / f).is_file() for f in own)), [])
+
+        folder = Path(self.name).expanduser().absolute()
+        is_folder = self.revision.startswith(_CONTENT_HASH) if self.revision else folder.is_dir()
+        if not is_folder:
+            # ONNX keeps the tensors of a large model in a second file.
+            downloads = [[*own, f"{own[0]}_data"] for own in sets]
+            folder = model_folder(
+                self.name, found, *downloads, revision=self.revision, advice=without_encoder()
+            )
+        if not (files := found(folder)):
+            raise ShortlistError(
+                f"The encoder {self.name!r} needs {_TOKENIZER} and {' or '.join(weights)}. "
+                f"Put them there, or use another encoder.{without_encoder()}"
+            )
+        if not is_folder:
+            return folder, Source(self.name, folder.name, files[0])
+        digest = hashlib.sha256()
+        for file in filter(Path.is_file, [folder / f for f in [*files, f"{files[0]}_data"]]):
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        if self.revision not in (None, _CONTENT_HASH + digest.hexdigest()):
+            raise ShortlistError(
+                f"The encoder in {folder} has changed since this model was fitted. "
+                "Restore its files, or fit the model again."
+            )
+        return folder, Source(str(folder), _CONTENT_HASH + digest.hexdigest(), files[0])
+
+
+@dataclass(frozen=True)
+class Encoded:
+    texts: Sequence[str]
+    embeddings: np.ndarray
+    matches: np.ndarray  # (probed texts, probes): the cosine of the closest token
 
     @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(Source(**state["source"]), state["origin"])
+    def without_encoder(cls, texts: Sequence[str], *_: object) -> "Encoded":
+        return cls(texts, np.empty((len(texts), 0)), np.empty((len(texts), 0)))
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        return Encoded([self.texts[row] for row in rows], self.embeddings[rows], self.matches[:0])
+
+
+@dataclass
+class SentenceEncoder(Stored):
+    """Mean-pooled token states. The files are opened on first use, and again after unpickling."""
+
+    source: Source = stored("source", Source)
+    origin: np.ndarray | None = stored("origin", default=None)
+
+    def __post_init__(self) -> None:
+        self._lock = threading.Lock()
+        self._parts: tuple[Any, list[int], Forward] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_state, (self.state(),)
 
     def encode(
-        self, texts: Sequence[str], probes: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's vector, and the cosine of its closest token to each of `probes`."""
-        if self._origin is None:
-            self._origin = np.mean([self._token_states(text).mean(0) for text in _UNRELATED], 0)
-        vectors = np.empty((len(texts), len(self._origin)), np.float16)
-        matches = np.empty((len(texts), 0 if probes is None else len(probes)), np.float32)
-        for rows, states in self._groups_of_states(texts):
-            vectors[rows] = self._on_grid(np.stack([tokens.mean(0) for tokens in states]))
-            if probes is not None:
-                products = cosines(self._on_grid(np.concatenate(states)), probes)
-                by_text = np.split(products, np.cumsum([len(tokens) for tokens in states[:-1]]))
-                matches[rows] = [tokens.max(0) for tokens in by_text]
-        return vectors, matches
+        self,
+        texts: Sequence[str],
+        cache: EmbeddingCache | None,
+        probes: np.ndarray | None = None,
+        probed: np.ndarray | None = None,
+        progress: Progress = no_progress,
+    ) -> Encoded:
+        """The tokens of the `probed` texts, by default all, are matched with the `probes`."""
+        if self.origin is None:
+            self.origin = np.mean([self._token_states(text).mean(0) for text in _UNRELATED], 0)
+        vectors = np.empty((len(texts), len(self.origin)), np.float16)
+        probes = vectors[:0] if probes is None else probes
+        probed = np.arange(len(texts)) if probed is None else probed
+        matches = np.empty((len(probed), len(probes)), np.float32)
+        for start in range(0, len(texts), _BLOCK_TEXTS):
+            progress("Encoding", start, len(texts))
+            block = self._vectors(texts[start : start + _BLOCK_TEXTS], self.origin, cache)
+            vectors[start : start + len(block)] = [own[0] for own in block]
+            first, end = np.searchsorted(probed, [start, start + len(block)])
+            for place in range(first, end, _PRODUCT_TEXTS):
+                group = [block[row - start][1:] for row in probed[place:end][:_PRODUCT_TEXTS]]
+                products = cosines(np.concatenate(group), probes)
+                by_text = np.split(products, np.cumsum([len(tokens) for tokens in group[:-1]]))
+                matches[place : place + len(group)] = [tokens.max(0) for tokens in by_text]
+        progress("Encoding", len(texts), len(texts))
+        return Encoded(texts, vectors, matches)
 
-    def _groups_of_states(self, texts: Sequence[str]) -> Iterator[tuple[slice, list[np.ndarray]]]:
-        for block in range(0, len(texts), _BLOCK_TEXTS):
-            states = self._states_of(texts[block : block + _BLOCK_TEXTS])
-            for start in range(0, len(states), _PRODUCT_TEXTS):
-                group = states[start : start + _PRODUCT_TEXTS]
-                yield slice(block + start, block + start + len(group)), group
-
-    def _states_of(self, texts: Sequence[str]) -> list[np.ndarray]:
-        memo = current_memo()
-        found = {t: memo.arrays[self._source, t] for t in texts if (self._source, t) in memo.arrays}
-        new = [text for text in dict.fromkeys(texts) if text not in found]
+    def _vectors(
+        self, texts: Sequence[str], origin: np.ndarray, cache: EmbeddingCache | None
+    ) -> list[np.ndarray]:
+        """For each text, its own vector and then its tokens'."""
+        cache, encoder = cache or EmbeddingCache(0), (self.source, origin.tobytes())
+        found: dict[Hashable, Any] = {(encoder, text): cache.get((encoder, text)) for text in texts}
+        new = [text for text in dict.fromkeys(texts) if found[encoder, text] is None]
         # One text a call: an int8 network scales by the range of its whole batch.
         for text, states in zip(new, map_in_threads(self._token_states, new), strict=True):
-            found[text] = states
-            memo.keep((self._source, text), states)
-        return [found[text] for text in texts]
-
-    def _on_grid(self, vectors: np.ndarray) -> np.ndarray:
-        return np.rint(_GRID * _unit(vectors - self._origin))
+            vectors = _unit(np.vstack([states.mean(0), states]) - origin)
+            found[encoder, text] = np.rint(_GRID * vectors).astype(np.int16)
+        cache.keep(found)
+        return [found[encoder, text] for text in texts]
 
     def _token_states(self, text: str) -> np.ndarray:
         tokenizer, markers, network = self._load()
@@ -118,10 +181,10 @@ class SentenceEncoder:
             states = states[content]
         return _unit(states)
 
-    def _load(self) -> tuple[Any, list[int], Network]:
+    def _load(self) -> tuple[Any, list[int], Forward]:
         with self._lock:
             if self._parts is None:
-                folder, source = locate(self._source)
+                folder, source = self.source.locate()
                 try:
                     tokenizer, network = _tokenizer(folder), _network(folder, str(source.weights))
                     self._parts = tokenizer, tokenizer.encode("").ids, network
@@ -130,9 +193,9 @@ class SentenceEncoder:
                 except Exception as error:  # both libraries raise plain exceptions
                     raise ShortlistError(
                         f"Cannot run the encoder {source.name!r} from {folder}: {error}. Replace "
-                        "its files, or fit with another encoder or with --scorer lexical."
+                        f"its files, or use another encoder.{without_encoder()}"
                     ) from error
-                self._source = source
+                self.source = source
             return self._parts
 
 
@@ -144,7 +207,7 @@ def _tokenizer(folder: Path) -> Any:
     from tokenizers import Tokenizer
 
     # tokenizers 0.x and 1.x set these through different methods, but read the same file.
-    settings = json.loads((folder / TOKENIZER).read_bytes())
+    settings = json.loads((folder / _TOKENIZER).read_bytes())
     settings["padding"] = None
     settings["truncation"] = {
         "max_length": MAX_TOKENS,
@@ -156,14 +219,14 @@ def _tokenizer(folder: Path) -> Any:
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
-def _network(folder: Path, weights: str) -> Network:
-    network = _torch_network(folder) if weights == SAFETENSORS else _onnx_network(folder / weights)
+def _network(folder: Path, weights: str) -> Forward:
+    network = _torch_network(folder) if weights == _SAFETENSORS else _onnx_network(folder / weights)
     if network(np.zeros((1, 2), np.int64)).ndim != 2:
         raise ValueError("its first output is not one vector a token")
     return network
 
 
-def _onnx_network(path: Path) -> Network:
+def _onnx_network(path: Path) -> Forward:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -180,7 +243,7 @@ def _onnx_network(path: Path) -> Network:
     return run
 
 
-def _torch_network(folder: Path) -> Network:
+def _torch_network(folder: Path) -> Forward:
     for key, value in json.loads((folder / "config.json").read_bytes()).items():
         # transformers can answer these by fetching compiled kernels from the hub.
         if ("implementation" in key or "quantiz" in key) and value not in _BUILT_IN_SETTINGS:
@@ -188,7 +251,7 @@ def _torch_network(folder: Path) -> Network:
     require_extra("local", "torch", "transformers")
     import torch
 
-    from shortlist.scorers.network import Network as Transformer
+    from shortlist.scorers.network import Transformer
 
     body = Transformer.pretrained(str(folder), (), MAX_TOKENS).body
     one_at_a_time = threading.Lock()  # torch brings its own threads

@@ -27,6 +27,9 @@ class Examples:
     n_landmarks: int
     of_rows: np.ndarray  # each training row's example
     pool: np.ndarray  # training rows: one a landmark, then one for each class still without
+    tunes: np.ndarray  # (examples,) bool
+    held_rows: np.ndarray  # the training rows to score: all that tune, or as many as fit in memory
+    held: np.ndarray  # their examples, sorted
 
     @classmethod
     def of(cls, data: TrainingSet, rng: np.random.Generator) -> Self:
@@ -40,6 +43,9 @@ class Examples:
         classes = np.append(leading.indices, 0)[leading.indptr[landmarks]]
         order[:n_landmarks] = landmarks[np.lexsort((first[landmarks], classes))]
         of_rows, first = np.argsort(order)[group], first[order]
+        tuning, n_classes = data.tuning_rows(), sum(len(target.names) for target in data.targets)
+        n_held = int(np.clip(_HELD_OUT_PAIRS // n_classes, *_HELD_OUT_ROWS))
+        held_rows = np.sort(rng.permutation(tuning)[:n_held])
         return cls(
             [data.texts[row] for row in first],
             [labels[order] for labels, _ in merged],
@@ -47,13 +53,10 @@ class Examples:
             n_landmarks,
             of_rows,
             _with_every_class(first[:n_landmarks], of_rows < n_landmarks, data.targets),
+            np.isin(np.arange(len(first)), of_rows[tuning]),
+            held_rows,
+            np.unique(of_rows[held_rows]),
         )
-
-    def sample_rows(self, rng: np.random.Generator) -> np.ndarray:
-        """The training rows to score as held out: all, or as many as fit in memory."""
-        classes = sum(labels.shape[1] for labels in self.labels)
-        count = int(np.clip(_HELD_OUT_PAIRS // classes, *_HELD_OUT_ROWS))
-        return np.sort(rng.permutation(len(self.of_rows))[:count])
 
 
 def _indicator(target: Target) -> csr_array:
@@ -65,7 +68,7 @@ def _indicator(target: Target) -> csr_array:
 
 
 def _merged(target: Target, group: np.ndarray) -> tuple[csr_array, np.ndarray]:
-    votes = np.ones(len(group)) if target.multi_label else target.y >= 0
+    votes = target.labelled()
     totals = np.bincount(group, votes)
     shares = votes / np.maximum(totals, 1)[group]
     averaging = csr_array((shares, (group, np.arange(len(group)))))

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 import scipy  # loads its submodules when first used
 
+from shortlist.scorers.base import Stored, stored
+
 IMPOSSIBLE = np.float32(-1e4)  # a logit whose probability is exactly 0
 
 _PRIOR_PULL = 0.5
@@ -68,14 +70,14 @@ def fit_linear(
 
 
 @dataclass(frozen=True)
-class Network:
+class Perceptron(Stored):
     """One hidden layer from a candidate's features to a change in its logit."""
 
-    low: np.ndarray  # inputs are clipped to the range that training saw
-    high: np.ndarray
-    hidden: np.ndarray
-    bias: np.ndarray
-    output: np.ndarray
+    low: np.ndarray = stored("low")  # inputs are clipped to the range that training saw
+    high: np.ndarray = stored("high")
+    hidden: np.ndarray = stored("hidden")
+    bias: np.ndarray = stored("bias")
+    output: np.ndarray = stored("output")
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """(features, rows, candidates) to (rows, candidates)."""

@@ -12,8 +12,9 @@ import scipy  # loads its submodules when first used
 from scipy.sparse import csr_array
 from scipy.special import expit
 
+from shortlist.process import map_in_threads
+from shortlist.scorers.base import Stored, stored
 from shortlist.scorers.hybrid.signals import Signals
-from shortlist.scorers.hybrid.threads import map_in_threads
 
 _CONTEXT_LABELS = 32
 _TRAINING_PAIRS = 1_000_000
@@ -28,10 +29,10 @@ _MAX_LOGIT = 15  # keeps probabilities off 0 and 1 in float32
 
 
 @dataclass(frozen=True)
-class LabelModel:
-    sizes: np.ndarray  # (labels,) examples that have each
-    rates: np.ndarray  # (labels,) log odds of having each
-    weights: np.ndarray  # (own features + context labels, labels)
+class LabelModel(Stored):
+    sizes: np.ndarray = stored("sizes")  # (labels,) examples that have each
+    rates: np.ndarray = stored("rates")  # (labels,) log odds of having each
+    weights: np.ndarray = stored("weights")  # (own features + context labels, labels)
 
     @classmethod
     def fit(

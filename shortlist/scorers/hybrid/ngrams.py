@@ -4,17 +4,19 @@ A text is the set of its *terms*, which are words and pairs of neighbouring word
 bag of hashed n-grams. So the costly steps run once per distinct term of a batch, not per text.
 """
 
-import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from shortlist.process import map_in_threads
+from shortlist.scorers.base import Stored, stored
 from shortlist.scorers.hybrid.sparse_rows import SparseRows
+from shortlist.scorers.words import VERSION, words
 
 MAX_CHARS = 10_000  # read from each text; bounds time and memory for whole documents
 CHAR_NGRAM = 4
@@ -22,30 +24,41 @@ WORD_WEIGHT = 1.5  # of a whole word, against one of its character n-grams
 PAIR_WEIGHT = 0.5
 _CHUNK_CHARS = 100_000
 _CHUNK_ROWS = 256
-
-# Not \w, which would cut Indic and Arabic words at every vowel sign.
-_PUNCTUATION = r"\x00-/:-@\[-`{-\xbf\u2000-\u206f\u3000-\u303f\u060c\u061f\u0964"
-_ONE_CHAR_WORDS = r"?!$%€\u2600-\u27bf\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0003134f"
-_WORD = re.compile(rf"[^\s{_PUNCTUATION}{_ONE_CHAR_WORDS}]+|[{_ONE_CHAR_WORDS}]")
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SEPARATOR = "\0"
 
 
-def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text[:MAX_CHARS]).casefold())
-
-
-def chunks(texts: Sequence[str]) -> Iterator[slice]:
+def chunks(texts: Sequence[str]) -> list[slice]:
     """Runs of texts small enough that their dense working arrays stay in the CPU's cache."""
-    start = size = 0
-    for end, text in enumerate(texts, 1):
+    starts, size = [0], 0
+    for end, text in enumerate(texts[:-1], 1):
         size += min(len(text), MAX_CHARS)
-        if size >= _CHUNK_CHARS or end - start == _CHUNK_ROWS or end == len(texts):
-            yield slice(start, end)
-            start, size = end, 0
+        if size >= _CHUNK_CHARS or end - starts[-1] == _CHUNK_ROWS:
+            starts.append(end)
+            size = 0
+    return [slice(*pair) for pair in pairwise([*starts, len(texts)])]
 
 
-@dataclass(frozen=True)
+def gather(
+    function: Callable[[slice], Sequence[np.ndarray]], texts: Sequence[str]
+) -> list[np.ndarray]:
+    """Apply `function` to chunks of the texts, and join each of its results over the chunks."""
+    results: list[np.ndarray] = []
+    allocating = threading.Lock()
+
+    def fill(rows: slice) -> None:
+        arrays = function(rows)
+        with allocating:
+            if not results:
+                results.extend(np.empty((len(texts), *a.shape[1:]), a.dtype) for a in arrays)
+        for result, array in zip(results, arrays, strict=True):
+            result[rows] = array
+
+    map_in_threads(fill, chunks(texts))
+    return results
+
+
+@dataclass
 class Terms:
     """A batch of texts as terms. Entries keep their order in the text, so that sums over them
     round in the same way whatever else is in the batch."""
@@ -53,21 +66,20 @@ class Terms:
     of_texts: csr_array  # (texts, terms)
     ngrams: csr_array  # (terms, keys)
     keys: np.ndarray  # the sorted hashes of the batch's n-grams
+    norms: np.ndarray = field(init=False)  # a text's unit vector is its terms' sum over this
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> Self:
+    def of(cls, texts: Sequence[str], version: int) -> Self:
         rows = []
         for text in texts:
-            found = words(text) or [""]
+            found = words(text[:MAX_CHARS], version)
             rows.append(dict.fromkeys(chain(found, map(" ".join, pairwise(found)))))
         flat = list(chain.from_iterable(rows))
-        numbers = {term: number for number, term in enumerate(dict.fromkeys(flat))}
+        numbers = {term: number for number, term in enumerate(dict.fromkeys(flat or [""]))}
         columns = np.fromiter(map(numbers.__getitem__, flat), np.int32, len(flat))
         starts = np.cumsum([0, *map(len, rows)], dtype=np.int32)
-        of_texts = csr_array(
-            (np.ones(len(flat), np.float32), columns, starts), (len(rows), len(numbers))
-        )
-        return cls(of_texts, *_hash_ngrams(list(numbers)))
+        of_texts = SparseRows(np.ones(len(flat), np.float32), columns, starts)
+        return cls(of_texts.matrix(len(numbers)), *_hash_ngrams(list(numbers)))
 
 
 def _hash_ngrams(terms: list[str]) -> tuple[csr_array, np.ndarray]:
@@ -104,42 +116,36 @@ def _mix(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Vectors:
-    """TF-IDF vectors, kept as terms. A text's unit vector is its terms' sum over its norm."""
-
-    terms: Terms
-    norms: np.ndarray
-
-
-@dataclass(frozen=True)
-class Vocabulary:
+class Vocabulary(Stored):
     """How many training texts hold each n-gram; those in fewer than two are not listed."""
 
-    keys: np.ndarray
-    counts: np.ndarray
-    n_texts: int
+    keys: np.ndarray = stored("keys")
+    counts: np.ndarray = stored("counts")
+    n_texts: int = stored("n_texts")
+    version: int = stored("tokeniser", default=1)
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
         keys, counts = [], []
         for chunk in chunks(texts):
-            terms = Terms.of(texts[chunk])
+            terms = Terms.of(texts[chunk], VERSION)
             keys.append(terms.keys)
             counts.append(np.bincount((terms.of_texts @ terms.ngrams).indices))
         distinct, number = np.unique(np.concatenate(keys), return_inverse=True)
         totals = np.bincount(number, np.concatenate(counts)).astype(np.int32)
-        return cls(distinct[totals > 1], totals[totals > 1], len(texts))
+        return cls(distinct[totals > 1], totals[totals > 1], len(texts), VERSION)
 
-    def vectors(self, texts: Sequence[str]) -> Vectors:
-        """Unseen n-grams count towards the norm, as a training text's own rare n-grams do."""
-        terms = Terms.of(texts)
+    def terms(self, texts: Sequence[str]) -> Terms:
+        """With TF-IDF weights. Unseen n-grams count towards the norm, as rare ones do."""
+        terms = Terms.of(texts, self.version)
         places, known = _find(self.keys, terms.keys)
         counts = np.ones(len(terms.keys))
         counts[known] = self.counts[places[known]]
         idf = (1 + np.log((1 + self.n_texts) / (1 + counts))).astype(np.float32)
         terms.ngrams.data *= idf[terms.ngrams.indices]
         summed = terms.of_texts @ terms.ngrams
-        return Vectors(terms, np.sqrt(np.add.reduceat(summed.data**2, summed.indptr[:-1])))
+        terms.norms = np.sqrt(np.add.reduceat(summed.data**2, summed.indptr[:-1]))
+        return terms
 
 
 def _find(sorted_keys: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,29 +157,29 @@ def _find(sorted_keys: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 @dataclass(frozen=True)
-class Index:
+class Index(Stored):
     """For each n-gram, its weight in the unit vectors of some fixed texts."""
 
-    keys: np.ndarray
-    postings: csr_array  # (keys, texts)
-    norms: np.ndarray
+    keys: np.ndarray = stored("keys")
+    postings: csr_array = stored("postings")  # (keys, texts)
+    norms: np.ndarray = stored("norms")
 
     @classmethod
     def of(cls, texts: Sequence[str], vocabulary: Vocabulary) -> Self:
-        parts = [vocabulary.vectors(texts[chunk]) for chunk in chunks(texts)]
-        keys = np.unique(np.concatenate([part.terms.keys for part in parts]))
+        parts = [vocabulary.terms(texts[chunk]) for chunk in chunks(texts)]
+        keys = np.unique(np.concatenate([part.keys for part in parts]))
         rows = []
         for part in parts:
-            summed = part.terms.of_texts @ part.terms.ngrams
+            summed = part.of_texts @ part.ngrams
             weights = summed.data / np.repeat(part.norms, np.diff(summed.indptr))
-            columns = np.searchsorted(keys, part.terms.keys).astype(np.int32)[summed.indices]
+            columns = np.searchsorted(keys, part.keys).astype(np.int32)[summed.indices]
             rows.append(csr_array((weights, columns, summed.indptr), (len(part.norms), len(keys))))
         norms = np.concatenate([part.norms for part in parts])
         return cls(keys, vstack(rows, format="csr").T.tocsr(), norms)
 
-    def cosines(self, vectors: Vectors) -> np.ndarray:
+    def cosines(self, terms: Terms) -> np.ndarray:
         """(texts, indexed texts) float32."""
-        terms, width = vectors.terms, self.postings.shape[1]
+        width = self.postings.shape[1]
         places, known = _find(self.keys, terms.keys)
         ngrams = SparseRows.of(terms.ngrams).with_columns(known, places)
         matches = ngrams.product_sizes(self.postings)
@@ -185,5 +191,5 @@ class Index:
         products = of_texts.with_columns(common, np.cumsum(common) - 1).matrix(len(dense)) @ dense
         rare = of_texts.with_columns(~common, np.cumsum(~common) - 1)
         products += rare.unsummed_product(scattered).toarray()
-        products /= vectors.norms[:, None]
+        products /= terms.norms[:, None]
         return products

@@ -1,7 +1,7 @@
 """Signals to calibrated probabilities, for all single-label tasks together.
 
 A linear model first scores each task alone. Then, from the task with most classes to that with
-fewest, a second one adds what the sister tasks say, and a network corrects its top candidates.
+fewest, a second one adds what related tasks say, and a network corrects its top candidates.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,18 +11,13 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from shortlist.scorers.base import State
-from shortlist.scorers.hybrid.listwise import (
-    IMPOSSIBLE,
-    Network,
-    fit_linear,
-    log_softmax,
-    weighted_sum,
-)
+from shortlist.scorers.base import Stored, stored
+from shortlist.scorers.hybrid import listwise
+from shortlist.scorers.hybrid.listwise import IMPOSSIBLE, Perceptron, log_softmax, weighted_sum
 from shortlist.scorers.hybrid.signals import Signals
 
 _CANDIDATES = 12
-_MAX_SISTERS = 3
+_MAX_RELATED = 3
 _MIN_NETWORK_ROWS = 200
 _LOWEST_LOG = -60  # keeps a possible class's probability above 0 in float32
 _PLAUSIBLE = 0.2
@@ -30,39 +25,30 @@ _RARITY_POWER = 0.35
 
 
 @dataclass(frozen=True)
-class Sister:
-    task: int
-    together: csr_array  # (own classes, the sister's classes): examples with both labels
+class Cooccurrence(Stored):
+    """How often this task's classes go with a related task's."""
+
+    task: int = stored("task")
+    together: csr_array = stored("together")  # (own classes, its classes): examples with both
 
 
 @dataclass
-class Task:
-    sizes: np.ndarray  # (classes,) examples
-    sisters: list[Sister]
-    alone: np.ndarray  # the weights of the first linear model
-    joint: np.ndarray  # and of the second
-    background: np.ndarray  # (name signals, classes): mean over all texts
-    typical: np.ndarray  # and over the class's own
-    network: Network | None = None
+class TaskRanker(Stored):
+    sizes: np.ndarray = stored("sizes")  # (classes,) examples
+    related: list[Cooccurrence] = stored("sisters", Cooccurrence)
+    alone: np.ndarray = stored("alone")  # the weights of the first linear model
+    joint: np.ndarray = stored("joint")  # and of the second
+    background: np.ndarray = stored("background")  # (name signals, classes): mean over all texts
+    typical: np.ndarray = stored("typical")  # and over the class's own
+    network: Perceptron | None = stored("network", Perceptron, default=None)
 
     def features(self, signals: Signals) -> list[np.ndarray]:
         # Not the size without the held-out row: among equal classes that would give away its own.
         return [*signals.all(), np.log(np.maximum(self.sizes, 1))]
 
-    def state(self) -> State:
-        sisters = [vars(sister) for sister in self.sisters]
-        return vars(self) | {"sisters": sisters, "network": self.network and vars(self.network)}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        sisters = [Sister(**sister) for sister in state["sisters"]]
-        network = state["network"] and Network(**state["network"])
-        fields: State = state | {"sisters": sisters, "network": network}
-        return cls(**fields)
-
 
 @dataclass
-class Held:
+class TuningExamples:
     """One task's held-out examples."""
 
     truth: np.ndarray  # (examples, classes)
@@ -78,16 +64,16 @@ class Held:
         self.rows = self.rng.permutation(np.flatnonzero(self.truth @ self.learnable))
 
     def fit_linear(self, features: Sequence[np.ndarray], signals: Signals) -> np.ndarray:
-        sisters = len(features) - len(signals.all()) - 1
-        prior = np.array([*signals.prior_weights(), 0.3, *[0.2] * sisters])
-        lowest = np.array([*signals.lowest_weights(), -2, *[0] * sisters])
+        related = len(features) - len(signals.all()) - 1
+        prior = np.array([*signals.prior_weights(), 0.3, *[0.2] * related])
+        lowest = np.array([*signals.lowest_weights(), -2, *[0] * related])
         classes = np.flatnonzero(self.learnable)
-        return fit_linear(features, self.truth, self.rows, classes, prior, lowest)
+        return listwise.fit_linear(features, self.truth, self.rows, classes, prior, lowest)
 
 
 @dataclass(frozen=True)
 class Reranker:
-    tasks: list[Task]
+    tasks: list[TaskRanker]
 
     @classmethod
     def fit(
@@ -98,12 +84,15 @@ class Reranker:
         rng: np.random.Generator,
     ) -> tuple[Self, list[np.ndarray]]:
         """`signals` are those of `examples`, each left out. Also gives their probabilities."""
-        held = [Held(own[examples].toarray(), own.count_nonzero(axis=0), rng) for own in labels]
+        held = [
+            TuningExamples(own[examples].toarray(), own.count_nonzero(axis=0), rng)
+            for own in labels
+        ]
         self, probabilities, typical = cls([]), {}, []
         for number, (own, left_out) in enumerate(zip(signals, held, strict=True)):
-            background, shared, without_own = _name_habits(own.names, left_out.truth)
+            background, shared, without_own = _name_means(own.names, left_out.truth)
             sizes, nothing = labels[number].sum(axis=0), np.zeros(0, np.float32)
-            task = Task(sizes, _sisters(number, labels), nothing, nothing, background, shared)
+            task = TaskRanker(sizes, _related(number, labels), nothing, nothing, background, shared)
             task.alone = task.joint = left_out.fit_linear(task.features(own), own)
             logits = weighted_sum(task.alone, task.features(own))
             probabilities[number] = _probabilities(logits, left_out.possible)
@@ -113,8 +102,8 @@ class Reranker:
         for number in self._finest_first():
             task, own, left_out = self.tasks[number], signals[number], held[number]
             features = task.features(own)
-            features += [self._lift(number, sister, probabilities, held) for sister in task.sisters]
-            if task.sisters:
+            features += [self._lift(number, other, probabilities, held) for other in task.related]
+            if task.related:
                 task.joint = left_out.fit_linear(features, own)
             logits = weighted_sum(task.joint, features)
             logs = _logs(logits, left_out.possible)
@@ -128,11 +117,11 @@ class Reranker:
         probabilities = {
             number: _probabilities(weighted_sum(task.alone, features[number]), task.sizes > 0)
             for number, task in enumerate(self.tasks)
-            if task.sisters
+            if task.related
         }
         for number in self._finest_first():
             task, own = self.tasks[number], features[number]
-            own += [self._lift(number, sister, probabilities) for sister in task.sisters]
+            own += [self._lift(number, other, probabilities) for other in task.related]
             logs = _logs(weighted_sum(task.joint, own), task.sizes > 0)
             if task.network:
                 top = _Candidates(logs)
@@ -146,24 +135,24 @@ class Reranker:
     def _lift(
         self,
         number: int,
-        sister: Sister,
+        other: Cooccurrence,
         probabilities: dict[int, np.ndarray],
-        held: Sequence[Held] = (),
+        held: Sequence[TuningExamples] = (),
     ) -> np.ndarray:
-        """The log of how much likelier the sister's probabilities make each class."""
-        sizes, sister_sizes = sister.together.sum(axis=1), sister.together.sum(axis=0)
+        """The log of how much likelier a related task's probabilities make each class."""
+        sizes, other_sizes = other.together.sum(axis=1), other.together.sum(axis=0)
         total, floor = sizes.sum(), 0.02 + 0.1 / (sizes + 0.1)
         if held:
-            own, theirs = held[number].truth, held[sister.task].truth
+            own, theirs = held[number].truth, held[other.task].truth
             own, theirs = own * theirs.sum(1, keepdims=True), theirs * own.sum(1, keepdims=True)
             # The row leaves the table and its finer class. In a tree this changes no ratio, where
             # a smaller coarse class would give the row's label away.
-            if len(sizes) >= len(sister_sizes):
+            if len(sizes) >= len(other_sizes):
                 sizes = sizes - own
             else:
-                sister_sizes = sister_sizes - theirs
-        shares = probabilities[sister.task] / np.maximum(sister_sizes, 1)
-        expected = np.ascontiguousarray((sister.together @ shares.T).T)
+                other_sizes = other_sizes - theirs
+        shares = probabilities[other.task] / np.maximum(other_sizes, 1)
+        expected = np.ascontiguousarray((other.together @ shares.T).T)
         if held:
             expected = np.maximum(expected - own * (shares * theirs).sum(1, keepdims=True), 0)
         return np.log(total * expected / np.maximum(sizes, 1) + floor)
@@ -184,12 +173,12 @@ class _Candidates:
     def of(self, values: np.ndarray) -> np.ndarray:
         return values[self.classes] if values.ndim == 1 else values[self._cells]
 
-    def describe(self, features: Sequence[np.ndarray], *habits: Iterable[np.ndarray]) -> np.ndarray:
+    def describe(self, features: Sequence[np.ndarray], *means: Iterable[np.ndarray]) -> np.ndarray:
         """(inputs, rows, candidates): each feature, and how far it is behind the row's best."""
         logs = self.of(self._logs)
         own = np.stack([*map(self.of, features), np.maximum(logs, -12), np.exp(logs)])
         best = np.ascontiguousarray(own.transpose(2, 0, 1)).max(axis=0)
-        context = [self.of(values) for habit in habits for values in habit]
+        context = [self.of(values) for mean in means for values in mean]
         return np.concatenate([own, own - best[..., None], context])
 
     def add(self, changes: np.ndarray) -> None:
@@ -203,11 +192,11 @@ class _Candidates:
 
 
 def _fit_network(
-    task: Task,
+    task: TaskRanker,
     features: Sequence[np.ndarray],
     typical: Sequence[np.ndarray],
     logs: np.ndarray,
-    held: Held,
+    held: TuningExamples,
 ) -> None:
     """Also corrects `logs`, each row by a network that did not see it."""
     top = _Candidates(logs)
@@ -215,7 +204,7 @@ def _fit_network(
     start = np.where(shares > 0, np.log(np.maximum(shares, 1e-30)), IMPOSSIBLE)
     truth = top.with_rest(held.truth * held.learnable)
     inputs = top.describe(features, task.background, typical)
-    task.network, changes = Network.fit(inputs, start, truth, held.rows, held.rng)
+    task.network, changes = Perceptron.fit(inputs, start, truth, held.rows, held.rng)
     top.add(changes)
 
 
@@ -230,14 +219,15 @@ def _probabilities(logits: np.ndarray, possible: np.ndarray) -> np.ndarray:
     return np.exp(_logs(logits, possible))
 
 
-def _name_habits(
+def _name_means(
     names: Sequence[np.ndarray], truth: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """How like each name all texts are, and its class's texts, also without each row's own.
 
     This tells a name that marks its class from one that is everywhere or never used.
     """
-    background = np.log(np.maximum([likeness.mean(axis=0) for likeness in names], 0) + 0.003)
+    means = [likeness.sum(axis=0) / max(len(truth), 1) for likeness in names]
+    background = np.log(np.maximum(means, 0) + 0.003)
     sizes, typical, without_own = truth.sum(axis=0) + 1, [], []
     for likeness in names:
         own = likeness * truth
@@ -247,20 +237,20 @@ def _name_habits(
     return background, np.array(typical), without_own
 
 
-def _sisters(number: int, labels: Sequence[csr_array]) -> list[Sister]:
+def _related(number: int, labels: Sequence[csr_array]) -> list[Cooccurrence]:
     """The tasks that share most information with this one."""
 
-    def information(sister: Sister) -> float:
-        table = sister.together.tocoo()
+    def information(other: Cooccurrence) -> float:
+        table = other.together.tocoo()
         chance = table.sum(axis=1)[table.row] * table.sum(axis=0)[table.col] / max(table.sum(), 1)
         return float(table.data @ np.log(table.data / chance))
 
     others = [
-        Sister(other, (labels[number].T @ theirs).tocsr())
+        Cooccurrence(other, (labels[number].T @ theirs).tocsr())
         for other, theirs in enumerate(labels)
         if other != number
     ]
-    return sorted(others, key=information, reverse=True)[:_MAX_SISTERS]
+    return sorted(others, key=information, reverse=True)[:_MAX_RELATED]
 
 
 def _tilt(probabilities: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy  # loads its submodules when first used
 from scipy.sparse import csr_array
 
-from shortlist.scorers.base import State
+from shortlist.scorers.base import State, Stored, stored
 
 # Example numbers to their kernel values with the landmarks, (examples, landmarks) float32.
 KernelRows = Callable[[np.ndarray], np.ndarray]
@@ -21,15 +21,15 @@ _NOISE_ROWS = (300, 1_500)
 _NOISE_CLASS_ROWS = 20
 
 
-@dataclass(frozen=True)
-class Ridge:
+@dataclass
+class Ridge(Stored):
     """Scores are sums of products of whole numbers that the float type holds exactly.
 
     So they do not depend on the order of summing, which BLAS picks by the shape of the batch.
     """
 
-    coefficients: np.ndarray  # (landmarks, classes) whole numbers
-    scales: np.ndarray  # (classes,)
+    coefficients: np.ndarray = stored("coefficients")  # (landmarks, classes) whole numbers
+    scales: np.ndarray = stored("scales")  # (classes,)
 
     @classmethod
     def of(cls, coefficients: np.ndarray, dtype: type) -> Self:
@@ -47,11 +47,7 @@ class Ridge:
         return products.astype(np.float32, copy=False) * steps * self.scales
 
     def state(self) -> State:
-        return {"coefficients": self.coefficients.astype(np.int16), "scales": self.scales}
-
-    @classmethod
-    def from_state(cls, state: State, dtype: type) -> Self:
-        return cls(state["coefficients"].astype(dtype), state["scales"])
+        return super().state() | {"coefficients": self.coefficients.astype(np.int16)}
 
 
 def noise_factor(

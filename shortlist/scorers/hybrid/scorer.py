@@ -1,7 +1,7 @@
 """The lexical and hybrid scorers."""
 
-from collections.abc import Iterable, Sequence
-from typing import Self, TypeVar
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -15,20 +15,16 @@ from shortlist.scorers.base import (
     TrainingSet,
     no_progress,
 )
-from shortlist.scorers.hybrid.encoder import DEFAULT_ENCODER, SentenceEncoder
-from shortlist.scorers.hybrid.encoder_files import Source
-from shortlist.scorers.hybrid.evidence import Encoded, Evidence
+from shortlist.scorers.hybrid.encoder import DEFAULT_ENCODER, SentenceEncoder, Source
 from shortlist.scorers.hybrid.examples import Examples
+from shortlist.scorers.hybrid.features import Features
 from shortlist.scorers.hybrid.multilabel import LabelModel
-from shortlist.scorers.hybrid.reranker import Reranker, Task
-from shortlist.scorers.hybrid.threads import gather
-from shortlist.scorers.hybrid.views import overall
-
-Item = TypeVar("Item")
+from shortlist.scorers.hybrid.ngrams import gather
+from shortlist.scorers.hybrid.reranker import Reranker, TaskRanker
 
 
 class LexicalScorer(Scorer):
-    """Kernel ridge regression on n-grams, reranked with class names, sizes and sister tasks."""
+    """Kernel ridge regression on n-grams, reranked with class names, sizes and related tasks."""
 
     kind = "lexical"
 
@@ -38,86 +34,68 @@ class LexicalScorer(Scorer):
     def fit(self, data: TrainingSet, progress: Progress = no_progress) -> HeldOut:
         rng = np.random.default_rng(data.seed)
         examples = Examples.of(data, rng)
-        rows = examples.sample_rows(rng)
-        held, of_rows = np.unique(examples.of_rows[rows], return_inverse=True)
-        self.pool = examples.pool
-        self._evidence, signals, nearest = Evidence.fit(
-            examples, data.targets, held, self._new_encoder(), progress
+        self.pool, self.cache = examples.pool, data.cache
+        self._features, signals, nearest = Features.fit(
+            examples, data.targets, self._new_encoder(), self.cache, progress
         )
 
         progress("Calibrating", 0, 1)
+        labels, held = examples.labels, examples.held
+        single = [task for task, target in enumerate(data.targets) if not target.multi_label]
+        self._label_models: list[LabelModel | None] = [None] * len(signals)
+        found = {}
         with single_threaded_blas:
-            fitted = [
-                LabelModel.fit(own, labels, held, rng) if target.multi_label else (None, None)
-                for own, labels, target in zip(signals, examples.labels, data.targets, strict=True)
-            ]
-            self._label_models = [model for model, _ in fitted]
+            for task in np.setdiff1d(range(len(signals)), single):
+                fitted = LabelModel.fit(signals[task], labels[task], held, rng)
+                self._label_models[task], found[task] = fitted
             self._reranker, ranked = Reranker.fit(
-                self._single_label(signals), self._single_label(examples.labels), held, rng
+                [signals[task] for task in single], [labels[task] for task in single], held, rng
             )
         progress("Calibrating", 1, 1)
-        probabilities = _fill((own for _, own in fitted), ranked)
-        return HeldOut(rows, [own[of_rows] for own in probabilities], nearest[of_rows])
+        found.update(zip(single, ranked, strict=True))
+        places = np.searchsorted(held, examples.of_rows[examples.held_rows])
+        probabilities = [found[task][places] for task in sorted(found)]
+        return HeldOut(examples.held_rows, probabilities, nearest[places])
 
     def score(self, texts: Sequence[str]) -> Scores:
-        with single_threaded_blas:
-            return self._score(texts)
-
-    def _score(self, texts: Sequence[str]) -> Scores:
-        evidence = self._evidence
-        if not len(texts):
-            scores = self.score([""])
-            return Scores([own[:0] for own in scores.probabilities], scores.similarity[:0])
-        encoded = Encoded.of(texts, evidence.encoder, evidence.names)
-
         def score_chunk(rows: slice) -> list[np.ndarray]:
-            signals, similarity = evidence.signals(encoded, rows)
-            by_label = (
-                model.probabilities(own) if model else None
-                for model, own in zip(self._label_models, signals, strict=True)
-            )
-            ranked = self._reranker.probabilities(self._single_label(signals))
-            return [similarity, *_fill(by_label, ranked)]
+            signals, similarity = self._features.signals(encoded, rows)
+            tasks = list(zip(self._label_models, signals, strict=True))
+            ranked = iter(self._reranker.probabilities([own for model, own in tasks if not model]))
+            found = [model.probabilities(own) if model else next(ranked) for model, own in tasks]
+            return [similarity, *found]
 
-        similarity, *probabilities = gather(score_chunk, texts)
+        with single_threaded_blas:
+            encoded = self._features.encode(texts, self.cache)
+            similarity, *probabilities = gather(score_chunk, texts)
         return Scores(probabilities, similarity)
 
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
-        if not len(texts) or not len(others):
-            return np.zeros((len(texts), len(others)), np.float32)
-        encoder, vocabulary = self._evidence.encoder, self._evidence.vocabulary
-        reference = Encoded.of(others, encoder).reference(vocabulary)
-        encoded = Encoded.of(texts, encoder)
-        return gather(
-            lambda rows: [overall(reference.cosines(encoded.batch(rows, vocabulary)))], texts
-        )[0]
-
-    def _single_label(self, by_task: Sequence[Item]) -> list[Item]:
-        return [item for item, model in zip(by_task, self._label_models, strict=True) if not model]
+        if not len(others):
+            return np.zeros((len(texts), 0), np.float32)
+        encode = self._features.encode
+        return self._features.similarity(encode(texts, self.cache), encode(others, self.cache))
 
     def state(self) -> State:
         return {
             "pool": self.pool,
-            "evidence": self._evidence.state(),
+            "evidence": self._features.state(),
             "reranker": [task.state() for task in self._reranker.tasks],
-            "label_models": [model and vars(model) for model in self._label_models],
+            "label_models": [model and model.state() for model in self._label_models],
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         self = cls()
         self.pool = state["pool"]
-        self._evidence = Evidence.from_state(state["evidence"])
-        self._reranker = Reranker([Task.from_state(task) for task in state["reranker"]])
-        self._label_models = [model and LabelModel(**model) for model in state["label_models"]]
+        self._features = Features.from_state(state["evidence"])
+        self._reranker = Reranker([TaskRanker.from_state(task) for task in state["reranker"]])
+        self._label_models = [own and LabelModel.from_state(own) for own in state["label_models"]]
         return self
 
 
 class HybridScorer(LexicalScorer):
-    """The lexical scorer with sentence embeddings as a second view of each text.
-
-    `encoder` is a Hugging Face model ID or a folder.
-    """
+    """The lexical scorer, and embeddings from `encoder`, a Hugging Face model ID or a folder."""
 
     kind = "hybrid"
 
@@ -125,9 +103,4 @@ class HybridScorer(LexicalScorer):
         self.encoder = encoder
 
     def _new_encoder(self) -> SentenceEncoder:
-        return SentenceEncoder(Source(str(self.encoder or DEFAULT_ENCODER)))
-
-
-def _fill(by_task: Iterable[np.ndarray | None], gaps: Sequence[np.ndarray]) -> list[np.ndarray]:
-    remaining = iter(gaps)
-    return [next(remaining) if own is None else own for own in by_task]
+        return SentenceEncoder(Source(str(self.encoder or DEFAULT_ENCODER), None, None))

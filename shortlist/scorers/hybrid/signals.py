@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+
+from shortlist.scorers.base import Stored, stored
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,13 @@ class Signals:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Stored):
     """Where one task's classes stand among the columns that all tasks share."""
 
-    ridge_start: int
-    name_starts: list[int]  # of the names and, if any, the descriptions
-    members: np.ndarray  # landmarks, class by class
-    member_starts: np.ndarray  # (classes + 1,)
-
-    @classmethod
-    def of(cls, ridge_start: int, name_starts: list[int], landmark_labels: csr_array) -> Self:
-        by_class = landmark_labels.tocsc()
-        return cls(ridge_start, name_starts, by_class.indices, by_class.indptr)
+    ridge_start: int = stored("ridge_start")
+    name_starts: list[int] = stored("name_starts")  # of the names and, if any, the descriptions
+    members: np.ndarray = stored("members")  # landmarks, class by class
+    member_starts: np.ndarray = stored("member_starts")  # (classes + 1,)
 
     @cached_property
     def _in_order(self) -> bool:
@@ -68,6 +63,3 @@ class Layout:
             nearest,
             [array[:, start : start + width] for start in self.name_starts for array in likeness],
         )
-
-    def state(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}

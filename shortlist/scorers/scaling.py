@@ -6,20 +6,22 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 
+from shortlist.scorers.base import Stored, stored
+
 _MAX_LOG_SCALE = 5.0
 _ROWS_FOR_TOP_SCALING = 200
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Scaling(Stored):
     """Softmax at a temperature or, for multi-label tasks, a sigmoid for each label."""
 
-    scale: np.ndarray  # (classes,)
-    offset: np.ndarray  # (classes,)
-    multi_label: bool
+    scale: np.ndarray = stored("scale")  # (classes,)
+    offset: np.ndarray = stored("offset")  # (classes,)
+    multi_label: bool = stored("multi_label")
     # Platt scaling of the top class: one temperature does not fit a thousand rare classes.
-    top_slope: float = 1.0
-    top_shift: float = 0.0
+    top_slope: float = stored("top_slope", default=1.0)
+    top_shift: float = stored("top_shift", default=0.0)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         scaled = logits * self.scale + self.offset
@@ -41,25 +43,25 @@ def _top_log_odds(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.log(ranked[:, -1] / ranked[:, :-1].sum(axis=1)), np.log(ranked[:, -1] / ranked[:, -2])
 
 
-def no_calibration(n_classes: int, multi_label: bool) -> Calibration:
-    return Calibration(np.ones(n_classes), np.zeros(n_classes), multi_label)
+def no_scaling(n_classes: int, multi_label: bool) -> Scaling:
+    return Scaling(np.ones(n_classes), np.zeros(n_classes), multi_label)
 
 
-def fit_calibration(logits: np.ndarray, y: np.ndarray, *, sharpen: bool = True) -> Calibration:
+def fit_scaling(logits: np.ndarray, y: np.ndarray, *, sharpen: bool = True) -> Scaling:
     """Fit on held-out logits. Without `sharpen`, no probability becomes more extreme.
 
     Each parameter has a standard normal prior, so a few rows cannot cause overconfidence.
     """
     n_classes = logits.shape[1]
     if y.ndim == 2:
-        return _fit_sigmoids(logits, y) if sharpen else no_calibration(n_classes, True)
+        return _fit_sigmoids(logits, y) if sharpen else no_scaling(n_classes, True)
 
     def loss(log_scale: float) -> float:
         return log_scale**2 / 2 - log_likelihood(logits * np.exp(log_scale), y)
 
     bounds = (-_MAX_LOG_SCALE, _MAX_LOG_SCALE if sharpen else 0.0)
     best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-4}).x
-    tempered = Calibration(np.full(n_classes, np.exp(best)), np.zeros(n_classes), False)
+    tempered = Scaling(np.full(n_classes, np.exp(best)), np.zeros(n_classes), False)
     known = (y >= 0) & np.isfinite(logits[np.arange(len(y)), y])
     if not sharpen or n_classes < 3 or known.sum() < _ROWS_FOR_TOP_SCALING:
         return tempered
@@ -77,7 +79,7 @@ def log_likelihood(logits: np.ndarray, y: np.ndarray) -> float:
     return float(log_softmax(logits[usable], axis=1)[np.arange(usable.sum()), y[usable]].sum())
 
 
-def _fit_sigmoids(logits: np.ndarray, y: np.ndarray) -> Calibration:
+def _fit_sigmoids(logits: np.ndarray, y: np.ndarray) -> Scaling:
     """Platt scaling with a shared part and a part a label, so rare labels borrow strength."""
     usable = np.isfinite(logits)
     finite = np.where(usable, logits, 0)
@@ -98,4 +100,4 @@ def _fit_sigmoids(logits: np.ndarray, y: np.ndarray) -> Calibration:
     start = np.zeros(2 * (1 + logits.shape[1]))
     bounds = [(-2 * _MAX_LOG_SCALE, 2 * _MAX_LOG_SCALE)] * len(start)
     best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Calibration(*unpack(best), multi_label=True)
+    return Scaling(*unpack(best), multi_label=True)
