@@ -2,42 +2,171 @@
 
 import asyncio
 import copy
+import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
 
-from shortlist.data.texts import as_texts
-from shortlist.errors import ShortlistWarning
-from shortlist.labeller import Labeller
-from shortlist.model.inputs import rows_for
-from shortlist.pipeline.estimate import estimate
-from shortlist.pipeline.outcome import DETAILS, FIELDS, TaskOutcome, to_frame
-from shortlist.pipeline.run import Run
+from shortlist.data.dataset import Dataset
+from shortlist.data.texts import as_text, as_texts
+from shortlist.errors import ShortlistError, ShortlistWarning
+from shortlist.llm.options import LLMOptions
+from shortlist.model.calibrating import calibrate
+from shortlist.model.file import save_model
+from shortlist.model.model import Model, batches
+from shortlist.model.training import fit
+from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions
+from shortlist.pipeline.estimate import Estimate
+from shortlist.pipeline.pipeline import Pipeline, Run, llm_options_of, load_with, open_llm
+from shortlist.pipeline.result import DETAILS, FIELDS, Result
+from shortlist.prompting.render import PromptTemplate
+from shortlist.retrievers.strategies import make_strategy
+from shortlist.scorers.base import Progress, no_progress
 
 _CHUNK_ROWS = 4_096
 
 
-class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     """Label texts with a cheap scorer, conformal sets, and an LLM where it is shown to help.
 
-    docs/python.md describes every parameter. Those up to `random_state` take effect in `fit`; the
-    rest can be changed on a fitted model with `set_params`.
+    Parameters up to `random_state` take effect in `fit`. The rest can be changed on a fitted
+    model, with `set_params`.
+
+    Parameters
+    ----------
+    scorer : a scorer's name, a scikit-learn classifier or pipeline, or a `Scorer`.
+    coverage : how often the set holds the true label: a level, "auto" or None; or a dict by task.
+    conformal : "balanced", "lac", "aps", "raps", "mondrian" or "cross".
+    delta : make the coverage hold with probability 1 - delta, and not only on average.
+    repeats : "near" counts nearly equal texts as one; "exact" only equal ones.
+    task : what prompts call the task, or a dict by task. Default: the label column's name.
+    descriptions : {label: text} or {task: {label: text}}, for the scorer and the prompt.
+    multi_label : whether a row can have several labels.
+    guarantee : for multi-label, cover each "label", or all of a row's at once ("joint").
+    none_label : for multi-label, the label for "none of these".
+    random_state : fixes the split, random shots and shuffles.
+    llm : a backend's name, a `Backend`, a LangChain chat model or a function from prompt to reply.
+    base_url : the LLM's server, or a list of them.
+    concurrency : the requests in flight.
+    cache_dir : where replies are recorded.
+    llm_options : a dict of further `LLMOptions`, such as budgets and rate limits.
+    strategy : which classes a prompt shows: a strategy's name, or a `Strategy`.
+    decision : weigh a reply against the scorer ("fused"), or take it as final ("llm").
+    template : the path of a Jinja template of your own.
+    ask : on "doubtful" rows, or on "all".
+    reply : "constrained" to the classes shown, or "free".
+    shots : a class's most "similar" examples, or "random" ones.
+    shot_order : whether the likeliest class stands "first" or "last".
+    top_k : the k of the top-k and nearest strategies.
+    max_classes : the most classes in a conf prompt.
+    max_prompt_tokens : shorten prompts to this many tokens.
+    max_error : bound the error of the rows that are not marked for review.
 
     Attributes
     ----------
     classes_ : the labels, in the order of `predict_proba`'s columns; for several tasks, a list.
     coverage_ : the level of the sets, or None; for several tasks, a dict.
     report_ : what `fit` found and promises, as plain JSON values.
+    model_ : the fitted `Model`.
     """
+
+    scorer: Any = FitOptions.scorer
+    _: KW_ONLY
+    coverage: float | str | Mapping[str, float | str | None] | None = FitOptions.coverage
+    conformal: str = FitOptions.conformal
+    delta: float | None = FitOptions.delta
+    repeats: str = FitOptions.repeats
+    task: str | Mapping[str, str] | None = FitOptions.task
+    descriptions: Mapping[Any, Any] | None = FitOptions.descriptions
+    multi_label: bool = FitOptions.multi_label
+    guarantee: str = FitOptions.guarantee
+    none_label: Any = FitOptions.none_label
+    random_state: int | None = FitOptions.random_state
+    llm: Any = None
+    base_url: str | Sequence[str] | None = LLMOptions.base_url
+    concurrency: int = LLMOptions.concurrency
+    cache_dir: str | PathLike[str] | None = LLMOptions.cache_dir
+    llm_options: Mapping[str, Any] | None = None
+    strategy: Any = PromptOptions.strategy
+    decision: str = PromptOptions.decision
+    template: str | PathLike[str] | None = PromptOptions.template
+    ask: str = PromptOptions.ask
+    reply: str = PromptOptions.reply
+    shots: str = PromptOptions.shots
+    shot_order: str = PromptOptions.shot_order
+    top_k: int = PromptOptions.top_k
+    max_classes: int | None = PromptOptions.max_classes
+    max_prompt_tokens: int | None = PromptOptions.max_prompt_tokens
+    max_error: float | None = PromptOptions.max_error
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        calibration: tuple[Any, Any] | None = None,
+        corrections: tuple[Any, Any] | None = None,
+        dates: Any = None,
+        progress: Progress = no_progress,
+    ) -> Self:
+        """Train the scorer and calibrate the sets. No LLM is called.
+
+        `calibration` and `corrections` are (texts, labels). Without `calibration`, 15% of the rows
+        are held out: at random, or the newest by `dates`.
+        """
+        make_strategy(PromptOptions.of(vars(self)).strategy)  # A bad value is refused at once.
+        open_llm(self.llm, llm_options_of(vars(self)))
+        options, rows = FitOptions.of(vars(self)), Dataset.of(X, y, self.multi_label, dates)
+        further: dict[str, Any] = {}
+        for name, pair in (("calibration", calibration), ("corrections", corrections)):
+            if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
+                raise ShortlistError(f"{name} must be a pair: (texts, labels).")
+            further[name] = pair and rows.like(*pair)
+        return self._adopt(fit(rows, options, progress=progress, **further), warn=True)
+
+    def calibrate(self, X: Any = None, y: Any = None, *, window: int | None = None) -> Self:
+        """Renew the thresholds, at `coverage`, from a random sample of rows not trained on.
+
+        The rows replace the calibration rows. With `window` they are added, oldest first, and
+        that many of the latest are kept. Without rows, the model's own are used again.
+        """
+        rows = None if X is None and y is None else self._model.rows(X, y)
+        of_sets = {name: getattr(self, name) for name in SET_OPTIONS}
+        return self._adopt(calibrate(self._model, rows, window=window, **of_sets), warn=True)
+
+    def weigh(self, *, progress: Progress = no_progress) -> Self:
+        """Learn the LLM's weight now, and keep it for `save`. See `weighings_`."""
+        pipeline = self.pipeline(decision="fused", max_error=None)
+        self.model_: Model = pipeline.weighed_model(progress)
+        self.weighings_ = pipeline.weighing_summaries()
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model. The file holds labelled texts, and no LLM, server, template or key."""
+        save_model(replace(self._model, prompt_options=PromptOptions.of(vars(self)).saved()), path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], **parameters: Any) -> Self:
+        """Open a saved model, and set `parameters`, such as `llm`. No code in the file is run."""
+        model = load_with(path, parameters)
+        return cls(**model.options.saved() | model.prompt_options | parameters)._adopt(model)
+
+    def pipeline(self, **overrides: Any) -> Pipeline:
+        """The `Pipeline` for this model's parameters, or others. It is kept for the next call."""
+        model = self._model
+        return self._pipelines.get(model, vars(self) | overrides)
 
     @property
     def classes_(self) -> Any:
-        return self._one_or_all([task.classes.array() for task in self._model.tasks])
+        return _one_or_all([task.classes.array() for task in self._model.tasks])
 
     @property
     def coverage_(self) -> Any:
@@ -50,12 +179,12 @@ class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
         With several tasks, each column starts with its task's name. `attrs["summary"]` holds the
         counts of calls, skips, failures and tokens.
         """
-        with self.run() as run:
+        with self.pipeline().start() as run:
             return self._classify(run, X, details)
 
     async def aclassify(self, X: Any, *, details: bool = False) -> pd.DataFrame:
         """As `classify`. Cancelling it stops further LLM calls."""
-        with self.run() as run:
+        with self.pipeline().start() as run:
             return await asyncio.to_thread(self._classify, run, X, details)
 
     def predict(self, X: Any) -> Any:
@@ -66,18 +195,17 @@ class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
             table = frame[[f"{name}_pred" for name in names]].set_axis(names, axis=1)
             return table.to_numpy() if all(map(str.isdigit, names)) else table
         labels = frame["pred"].tolist()
-        if getattr(tasks[0], "from_indicator", False):
-            marks = [[value in (row or ()) for value in tasks[0].classes.values] for row in labels]
-            return np.array(marks, dtype=int).reshape(len(labels), len(tasks[0].classes))
+        if self._model.calibration_rows.indicator_columns is not None:
+            return tasks[0].classes.indicator(labels, None)[:, :-1].astype(int)
         if tasks[0].multi_label:
             return labels
         return np.array(labels, dtype=object if None in labels else self.classes_.dtype)
 
     def predict_proba(self, X: Any) -> Any:
         """(texts, classes), with the LLM's evidence. With several tasks, a list of these."""
-        with self.run(max_error=None) as run:
-            chunks = [[o.final_probabilities() for o in chunk] for chunk in self._stream(run, X)]
-        return self._one_or_all([np.vstack(arrays) for arrays in zip(*chunks, strict=True)])
+        with self.pipeline(max_error=None).start() as run:
+            chunks = [[t.final_probabilities() for t in r.tasks] for r in self._results(run, X)]
+        return _one_or_all([np.vstack(arrays) for arrays in zip(*chunks, strict=True)])
 
     def predict_set(self, X: Any) -> Any:
         """Each text's conformal set, likeliest first. With several tasks, a DataFrame.
@@ -85,13 +213,11 @@ class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
         No LLM is called, since it never changes a set.
         """
         if all(task.calibration is None for task in self._model.tasks):
-            warnings.warn(
+            _warn(
                 "This model has no coverage, so every set is empty. Fit it with one, such as "
-                "coverage=0.9, or call set_params(coverage=0.9).calibrate(X, y) on other rows.",
-                ShortlistWarning,
-                stacklevel=2,
+                "coverage=0.9, or call set_params(coverage=0.9).calibrate(X, y) on other rows."
             )
-        with self.run(use_llm=False, max_error=None) as run:
+        with self.pipeline(llm=None, max_error=None).start() as run:
             frame = self._frame(run, X, ["set"])
         if frame.shape[1] == 1:
             return frame["set"].tolist()
@@ -102,28 +228,27 @@ class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
 
         A multi-label text has a list of prompts, and a blank text has None.
         """
-        with self.run(offline=True) as run:
-            by_task = run.questions.prompts(self._texts(X))
-        return self._one_or_all(
-            [
-                [(row if task.multi_label else row[0]) if row else None for row in prompts]
-                for task, prompts in zip(run.model.tasks, by_task, strict=True)
-            ]
+        several = self._model.options.multi_label
+        by_task = self.pipeline().prompts(self._texts(X))
+        return _one_or_all(
+            [[(row if several else row[0]) if row else None for row in rows] for rows in by_task]
         )
 
-    def dry_run(self, X: Any) -> dict[str, Any]:
+    def explain(self, text: str) -> dict[str, dict[str, Any]]:
+        """For each task: the probabilities, set, prompts, replies and decision. Never weighs."""
+        return self.pipeline().explain(as_text(text))
+
+    def dry_run(self, X: Any) -> Estimate:
         """The calls, tokens and cost that `classify` would take. Nothing is sent."""
-        with self.run(offline=True) as run:
-            return estimate(run, [self._texts(X)])
+        return self.pipeline().estimate([self._texts(X)])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labelled rows on which every label is right."""
-        rows = rows_for(self._model, X, y)
-        with self.run(max_error=None) as run:
-            outcomes = run.outcomes(rows.texts)
-        truths = [o.task.encode(rows.labels[o.task.name]) for o in outcomes]
+        rows = self._model.rows(X, y)
+        results = self.pipeline(max_error=None).run(rows.texts).tasks
+        truths = [own.task.encode(rows.labels[own.task.name]) for own in results]
         right = np.all(
-            [o.correct(t) | ~t.labelled for o, t in zip(outcomes, truths, strict=True)], axis=0
+            [own.correct(t) | ~t.labelled for own, t in zip(results, truths, strict=True)], axis=0
         )
         weights = np.any([truth.labelled for truth in truths], axis=0)
         return float(
@@ -142,17 +267,26 @@ class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
         tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
         return tags
 
+    @property
+    def _model(self) -> Model:
+        if not hasattr(self, "model_"):
+            raise NotFittedError("This classifier is not fitted yet. Call fit, or use load.")
+        return self.model_
+
+    def _adopt(self, model: Model, warn: bool = False) -> Self:
+        self.model_ = model
+        self.report_, self._pipelines = model.report, _Pipelines()
+        _warn(*model.report["warnings"] if warn else ())
+        return self
+
     def _texts(self, X: Any) -> list[str]:
         return as_texts(X, self._model.text_columns)
 
-    def _stream(self, run: Run, X: Any) -> Iterator[list[TaskOutcome]]:
-        texts = self._texts(X)
-        starts = range(0, max(1, len(texts)), _CHUNK_ROWS)
-        return run.stream(texts[start : start + _CHUNK_ROWS] for start in starts)
+    def _results(self, run: Run, X: Any) -> Iterable[Result]:
+        return run.stream(batches(self._texts(X), _CHUNK_ROWS))
 
-    def _frame(self, run: Run, X: Any, columns: Sequence[str]) -> pd.DataFrame:
-        several = len(run.model.tasks) > 1
-        frames = [to_frame(run.model, chunk, columns, several) for chunk in self._stream(run, X)]
+    def _frame(self, run: Run, X: Any, fields: Sequence[str]) -> pd.DataFrame:
+        frames = [result.frame(fields) for result in self._results(run, X)]
         frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
         if isinstance(X, pd.Series | pd.DataFrame):
             frame.index = X.index
@@ -161,15 +295,45 @@ class ShortlistClassifier(Labeller, ClassifierMixin, BaseEstimator):
     def _classify(self, run: Run, X: Any, details: bool) -> pd.DataFrame:
         frame = self._frame(run, X, FIELDS + DETAILS if details else FIELDS)
         frame.attrs["summary"] = summary = run.summary()
-        for message in summary["warnings"]:
-            warnings.warn(message, ShortlistWarning, stacklevel=3)
+        _warn(*summary["warnings"])
         return frame
 
-    @staticmethod
-    def _one_or_all(by_task: list[Any]) -> Any:
-        return by_task[0] if len(by_task) == 1 else by_task
+
+load = ShortlistClassifier.load
 
 
-def load(path: str | PathLike[str], **parameters: Any) -> ShortlistClassifier:
-    """Open a saved model, and set `parameters`, such as `llm`. No code in the file is run."""
-    return ShortlistClassifier.load(path, **parameters)
+class _Pipelines:
+    """An estimator's open LLM, and its pipelines, which hold what has been learnt about it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._spec: Any = None
+        self._llm: Any = None
+        self._llm_options: LLMOptions | None = None
+        self._kept: dict[Any, Pipeline] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pipelines, ()
+
+    def get(self, model: Model, parameters: Mapping[str, Any]) -> Pipeline:
+        spec, options = parameters["llm"], PromptOptions.of(parameters)
+        source = options.template and PromptTemplate(options.template, False).source
+        llm_options = llm_options_of(parameters)
+        with self._lock:
+            same = spec == self._spec if isinstance(spec, str) else spec is self._spec
+            if spec is not None and not (same and llm_options == self._llm_options):
+                self._llm, self._kept = open_llm(spec, llm_options), {}
+                self._spec, self._llm_options = spec, llm_options
+            key = spec is None, repr(options), source
+            if key not in self._kept or self._kept[key].model is not model:
+                self._kept[key] = Pipeline(model, options, None if spec is None else self._llm)
+            return self._kept[key]
+
+
+def _one_or_all(by_task: list[Any]) -> Any:
+    return by_task[0] if len(by_task) == 1 else by_task
+
+
+def _warn(*messages: str) -> None:
+    for message in messages:
+        warnings.warn(message, ShortlistWarning, stacklevel=4)

@@ -4,7 +4,7 @@ This module imports no numerical library, so that `--help` is quick.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from os import PathLike
@@ -91,6 +91,18 @@ def share(name: str, value: Any, example: str = "0.05") -> float:
     return float(value)
 
 
+def for_each_task(name: str, value: Any, tasks: Sequence[str], default: Any = None) -> list[Any]:
+    """An option's value for each task, from one value for all or a mapping from their names."""
+    if not isinstance(value, Mapping):
+        return [value] * len(tasks)
+    given = {str(task): own for task, own in value.items()}
+    for task in given.keys() - set(tasks):
+        raise ShortlistError(
+            f"{option_name(name)} names {task!r}. The label columns are {list(tasks)}."
+        )
+    return [given.get(task, default) for task in tasks]
+
+
 @dataclass(frozen=True)
 class FitOptions(Options):
     """What `fit` learns, and what the sets promise."""
@@ -115,6 +127,12 @@ class FitOptions(Options):
     random_state: Any = option(
         0, "Fixes the split and every other random choice.", "N", kind=int, saved=True
     )
+    repeats: str = option(
+        "near",
+        "Which texts count as one. Take exact if new rows will be near copies of these as well.",
+        choices=("near", "exact"),
+        saved=True,
+    )
     coverage: float | str | Mapping[str, float | str | None] | None = option(
         "auto",
         "How often the set holds the true label: auto, none, 0.9, or COL=0.8 (repeatable).",
@@ -124,9 +142,9 @@ class FitOptions(Options):
         saved=True,
     )
     conformal: str = option(
-        "lac",
+        "balanced",
         "The conformal method.",
-        choices=("lac", "aps", "raps", "mondrian", "cross"),
+        choices=("balanced", "lac", "aps", "raps", "mondrian", "cross"),
         panel="Sets",
         saved=True,
     )
@@ -156,6 +174,29 @@ class FitOptions(Options):
     none_label: Any = option(
         None, "The label for 'none of these'.", "NAME", panel="Multi-label", saved=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.multi_label and self.conformal not in ("balanced", "lac"):
+            raise ShortlistError(
+                f"The conformal method {self.conformal!r} is for single-label tasks. For "
+                "multi-label, choose the guarantee: label or joint."
+            )
+        if not self.multi_label and self.guarantee != "label":
+            raise ShortlistError(f"The joint guarantee needs {option_name('multi_label', True)}.")
+        if self.delta is not None and self.conformal == "cross":
+            raise ShortlistError(
+                f"Cross-conformal sets have no bound at a delta. Leave {option_name('delta')} out."
+            )
+
+    @property
+    def method(self) -> str:
+        """How the sets are made: a conformal method or, for multi-label, a guarantee."""
+        return self.guarantee if self.multi_label else self.conformal
+
+
+# `calibrate` can change these without training again.
+SET_OPTIONS = ("coverage", "conformal", "delta", "guarantee")
 
 
 def _of_prompt(default: Any, help: str, metavar: str = "", saved: bool = True, **more: Any) -> Any:

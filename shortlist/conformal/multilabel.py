@@ -10,8 +10,6 @@ from shortlist.conformal.groups import GroupThreshold
 from shortlist.conformal.quantile import p_values, threshold
 from shortlist.conformal.single import nonconformity
 
-GUARANTEES = ("label", "joint")
-
 
 @dataclass(frozen=True)
 class BinaryRelevance:

@@ -6,6 +6,7 @@ is in no set, so its score is infinite.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -13,11 +14,14 @@ import numpy as np
 from shortlist.conformal.groups import GroupThreshold
 from shortlist.conformal.quantile import count_at_least, rank_for, rows_needed, threshold
 
-METHODS = ("lac", "aps", "raps", "mondrian", "cross")
 _RAPS_FREE_RANKS = 5
 _RAPS_PENALTY = 0.01
 # A class gets its own threshold if it can expect this many times the rows that one needs.
 _MONDRIAN_MARGIN = 1.5
+_BOOST_POWERS = np.arange(1, 21) / 10
+_BOOST_SMOOTHING = 5  # rows added to every class, so that one of two rows is not in every set
+_EXTRA_SET_SIZE = 0.3
+_NEAR_ENOUGH, _LEAST_GAIN = 0.02, 0.05
 
 
 def nonconformity(probabilities: np.ndarray, method: str = "lac") -> np.ndarray:
@@ -35,6 +39,14 @@ def nonconformity(probabilities: np.ndarray, method: str = "lac") -> np.ndarray:
     return scores
 
 
+def ranked_members(probabilities: np.ndarray, sets: np.ndarray) -> list[list[int]]:
+    """Each row's set, likeliest first."""
+    rows, columns = np.nonzero(sets)
+    ranked = columns[np.lexsort((-probabilities[rows, columns], rows))].tolist()
+    ends = np.cumsum(np.bincount(rows, minlength=len(sets))).tolist()
+    return [ranked[start:end] for start, end in pairwise([0, *ends])]
+
+
 def true_scores(probabilities: np.ndarray, y: np.ndarray, method: str = "lac") -> np.ndarray:
     scores = nonconformity(probabilities, method)[np.arange(len(y)), np.maximum(y, 0)]
     return np.where(y >= 0, scores, np.inf)
@@ -46,6 +58,7 @@ class MarginalSets:
 
     method: str
     threshold: float
+    boosts: np.ndarray | None = None  # each class's probability is multiplied by its own
 
     @classmethod
     def fit(
@@ -55,11 +68,45 @@ class MarginalSets:
         coverage: float,
         method: str = "lac",
         delta: float | None = None,
+        boosts: np.ndarray | None = None,
     ) -> Self:
-        return cls(method, threshold(true_scores(probabilities, y, method), coverage, delta))
+        scores = true_scores(probabilities if boosts is None else probabilities * boosts, y, method)
+        return cls(method, threshold(scores, coverage, delta), boosts)
 
     def sets(self, probabilities: np.ndarray) -> np.ndarray:
-        return nonconformity(probabilities, self.method) <= self.threshold
+        boosted = probabilities if self.boosts is None else probabilities * self.boosts
+        return nonconformity(boosted, self.method) <= self.threshold
+
+
+def balancing_boosts(
+    probabilities: np.ndarray, y: np.ndarray, sizes: np.ndarray, coverage: float
+) -> np.ndarray | None:
+    """Boosts that move coverage from common classes to rare ones; None if they would gain little.
+
+    A boost is a power of the class's rarity. The power grows until the classes' mean coverage is
+    near the level, or the sets have grown by their budget. Choose it on rows other than the
+    calibration rows, and the coverage over all rows holds as before.
+    """
+    seen = y >= 0
+    rows = np.bincount(y[seen], minlength=len(sizes))
+    rarity = (sizes.max() + _BOOST_SMOOTHING) / (sizes + _BOOST_SMOOTHING)
+
+    def tried(boosts: np.ndarray | None) -> tuple[float, float]:
+        sets = MarginalSets.fit(probabilities, y, coverage, boosts=boosts).sets(probabilities)
+        hits = np.bincount(y[seen], sets[seen, y[seen]], minlength=len(sizes))
+        return (hits[rows > 0] / rows[rows > 0]).mean(), sets.sum(axis=1).mean()
+
+    plain, plain_size = tried(None)
+    best, reached = None, plain
+    for power in _BOOST_POWERS:
+        if reached >= coverage - _NEAR_ENOUGH:
+            break
+        class_coverage, size = tried(rarity**power)
+        if size > plain_size + _EXTRA_SET_SIZE:
+            break
+        if class_coverage > reached:
+            best, reached = rarity**power, class_coverage
+    return best if reached >= plain + _LEAST_GAIN else None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 from shortlist.data.label_cells import split_cells
 from shortlist.data.limits import MAX_CLASSES
 from shortlist.data.texts import as_text, is_missing
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, option_name
 
 Label = str | int | float | bool
 UNLABELLED = -1
@@ -29,8 +30,8 @@ def as_label(value: Any) -> Label | None:
         value = value.item()
     if isinstance(value, list | tuple | set | np.ndarray):
         raise ShortlistError(
-            f"The label {value!r} is a list. For several labels a row, set multi_label=True "
-            "(--multi-label)."
+            f"The label {value!r} is a list. For several labels a row, set "
+            f"{option_name('multi_label', True)}."
         )
     if is_missing(value):
         return None
@@ -42,6 +43,11 @@ def as_label(value: Any) -> Label | None:
 def label_key(label: Label) -> str:
     """Labels with one key are one class."""
     return unicodedata.normalize("NFC", str(label)).strip().lower()
+
+
+def flat_labels(column: Sequence[Any], multi_label: bool) -> list[Label]:
+    labels = chain.from_iterable(filter(None, column)) if multi_label else column
+    return [label for label in labels if label is not None]
 
 
 def label_columns(y: Any, multi_label: bool) -> dict[str, list[Any]]:
@@ -163,6 +169,15 @@ class Classes:
 
     def encode(self, labels: Sequence[Label | None]) -> np.ndarray:
         return np.array([self.number(label) for label in labels], dtype=np.int64)
+
+    def indicator(self, rows: Sequence[Sequence[Label] | None], none: int | None) -> np.ndarray:
+        """(rows, classes + 1) bool, for lists of labels. The last column marks an unknown one."""
+        y = np.zeros((len(rows), len(self) + 1), dtype=bool)
+        for row, labels in enumerate(rows):
+            y[row, [max(self.number(label), -1) for label in labels or ()]] = True
+        if none is not None:
+            y[:, none] |= ~y.any(axis=1)
+        return y
 
     def array(self) -> np.ndarray:
         numeric = not any(isinstance(value, str) for value in self.values)

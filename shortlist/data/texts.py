@@ -1,6 +1,5 @@
 """Users' input to a list of texts."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,8 +8,6 @@ import pandas as pd
 
 from shortlist.data.limits import MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
-
-_WORDS = re.compile(r"\w+")
 
 
 def is_missing(value: Any) -> bool:
@@ -62,10 +59,3 @@ def _text_columns(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
             f"{list(named.columns)}. Pass just the column that holds the text."
         )
     return frame
-
-
-def duplicate_groups(texts: Sequence[str]) -> np.ndarray:
-    """A number for each text, shared by those that differ only in case, spacing or punctuation."""
-    seen: dict[str, int] = {}
-    keys = (" ".join(_WORDS.findall(text.lower())) or text for text in texts)
-    return np.array([seen.setdefault(key, len(seen)) for key in keys], dtype=np.int64)

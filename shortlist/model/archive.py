@@ -1,10 +1,9 @@
 """The model file: a zip of one JSON document and the arrays that it points to. No pickle."""
 
-import dataclasses
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +12,21 @@ from scipy import sparse
 
 from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
-from shortlist.scorers import restore_scorer
-from shortlist.scorers.base import Scorer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDEX = "shortlist.json"
 
+# Any object that is not a plain value, an array or a container: its name, and its state.
+Record = tuple[str, dict[str, Any]]
 
-def write(path: Path, content: Any) -> None:
+
+def write(path: Path, content: Any, as_record: Callable[[Any], Record]) -> None:
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        index = {"format": FORMAT_VERSION, "content": _pack(content, archive)}
+        index = {"format": FORMAT_VERSION, "content": _pack(content, archive, as_record)}
         archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index), zipfile.ZIP_DEFLATED, 1)
 
 
-def read(path: Path, records: Iterable[type]) -> Any:
-    """`records` are the only dataclasses that the file may name."""
+def read(path: Path, from_record: Callable[..., Any], from_format_1: Callable[..., Any]) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             index = json.loads(archive.read(_INDEX))
@@ -36,7 +35,8 @@ def read(path: Path, records: Iterable[type]) -> Any:
                     f"{path} has model format {index['format']}, and this version of Shortlist "
                     f"reads up to {FORMAT_VERSION}. Upgrade Shortlist."
                 )
-            return _unpack(index["content"], archive, {kind.__name__: kind for kind in records})
+            content = _unpack(index["content"], archive)
+        return _built(from_format_1(content) if index["format"] == 1 else content, from_record)
     except ShortlistError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -48,6 +48,7 @@ def read(path: Path, records: Iterable[type]) -> Any:
         zlib.error,
         EOFError,
         OSError,
+        AttributeError,
         LookupError,
         TypeError,
         ValueError,
@@ -59,7 +60,7 @@ def read(path: Path, records: Iterable[type]) -> Any:
         ) from error
 
 
-def _pack(value: Any, archive: zipfile.ZipFile) -> Any:
+def _pack(value: Any, archive: zipfile.ZipFile, as_record: Callable[[Any], Record]) -> Any:
     """JSON in which every object is {kind: payload}, so users' keys cannot pass for a kind."""
     if isinstance(value, np.ndarray | bytes):
         name = str(len(archive.filelist))
@@ -69,30 +70,30 @@ def _pack(value: Any, archive: zipfile.ZipFile) -> Any:
                 return {"bytes": name}
             np.lib.format.write_array(member, value, allow_pickle=False)
         return {"array": name}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [v if isinstance(v, str) else _pack(v, archive, as_record) for v in value]
     if sparse.issparse(value):
         kind = "csr_matrix" if isinstance(value, sparse.spmatrix) else "csr_array"
-        return {kind: _pack([value.data, value.indices, value.indptr, value.shape], archive)}
-    if isinstance(value, Scorer):
-        return {"scorer": [value.kind, _pack(value.state(), archive)]}
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"record": [type(value).__name__, _pack(fields, archive)]}
-    if isinstance(value, dict):
-        return {"dict": [_pack(pair, archive) for pair in value.items()]}
-    if isinstance(value, list | tuple):
-        return [item if isinstance(item, str) else _pack(item, archive) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+        payload: Any = [value.data, value.indices, value.indptr, value.shape]
+    elif isinstance(value, Mapping):
+        kind, payload = "dict", list(value.items())
+    else:
+        kind, payload = "record", as_record(value)
+    return {kind: _pack(payload, archive, as_record)}
 
 
-def _unpack(value: Any, archive: zipfile.ZipFile, records: dict[str, type]) -> Any:
+def _unpack(value: Any, archive: zipfile.ZipFile) -> Any:
+    """Records come as tuples."""
     if isinstance(value, list):
-        return [
-            item if isinstance(item, str) else _unpack(item, archive, records) for item in value
-        ]
+        return [item if isinstance(item, str) else _unpack(item, archive) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, payload),) = value.items()
-    payload = _unpack(payload, archive, records)
+    payload = _unpack(payload, archive)
     match kind:
         case "bytes":
             return archive.read(payload)
@@ -105,10 +106,20 @@ def _unpack(value: Any, archive: zipfile.ZipFile, records: dict[str, type]) -> A
             matrix = getattr(sparse, kind)(tuple(payload[:3]), shape=tuple(payload[3]))
             matrix.check_format()
             return matrix
-        case "scorer":
-            return restore_scorer(*payload)
+        case "scorer":  # format 1
+            return "Scorer", {"kind": payload[0], "state": payload[1]}
         case "record":
-            return records[payload[0]](**payload[1])
+            return tuple(payload)
         case "dict":
             return dict(payload)
     raise ValueError(f"unknown kind {kind!r}")
+
+
+def _built(value: Any, from_record: Callable[..., Any]) -> Any:
+    if isinstance(value, list):
+        return [item if isinstance(item, str) else _built(item, from_record) for item in value]
+    if isinstance(value, dict):
+        return {key: _built(item, from_record) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return from_record(value[0], _built(value[1], from_record))
+    return value

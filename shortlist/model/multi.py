@@ -2,33 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from shortlist.conformal.multilabel import BinaryRelevance, SharedThreshold
-from shortlist.data.labels import Classes, Label
+from shortlist.conformal.single import ranked_members
+from shortlist.data.classes import Schema
+from shortlist.data.labels import Label
 from shortlist.model.logistic import Logistic, log_odds
 from shortlist.model.task import Task, Truth, Tuning
-from shortlist.retrievers.strategies import ranked_members
 
 _CUTS = np.arange(0.5, 0.09, -0.025)
-
-
-def encode_label_lists(
-    classes: Classes, none: int | None, rows: Sequence[Sequence[Label] | None]
-) -> Truth:
-    y = np.zeros((len(rows), len(classes)), dtype=bool)
-    unseen = np.zeros(len(rows), dtype=bool)
-    for row, labels in enumerate(rows):
-        for number in map(classes.number, labels or ()):
-            if number < 0:
-                unseen[row] = True
-            else:
-                y[row, number] = True
-    if none is not None:
-        y[:, none] |= ~y.any(axis=1) & ~unseen
-    return Truth(y, np.array([labels is not None for labels in rows], dtype=bool), unseen)
 
 
 def predict_labels(probabilities: np.ndarray, cuts: np.ndarray, none: int | None) -> np.ndarray:
@@ -71,22 +56,27 @@ def _exactness(probabilities: np.ndarray, predictions: np.ndarray) -> np.ndarray
     return log_odds(np.where(predictions, probabilities, 1 - probabilities).prod(axis=1))[:, None]
 
 
-def fit_exactness_model(tuning: Tuning, predictions: np.ndarray) -> Logistic:
-    """P(every label is right), which a plain product misses since labels are correlated."""
-    exact = (predictions == tuning.truth.y).all(axis=1)
-    return Logistic.fit(_exactness(tuning.probabilities, predictions), exact, np.array([1.0, 0.0]))
-
-
 @dataclass(frozen=True)
 class MultiLabelTask(Task):
     multi_label = True
 
     cuts: np.ndarray
     none: int | None  # the "none of these" label
-    from_indicator: bool  # fitted on 0/1 columns, so `predict` answers in kind
+
+    @classmethod
+    def of(cls, schema: Schema, y: np.ndarray, counted: np.ndarray, tuning: Tuning) -> Self:
+        cuts = fit_cuts(tuning, schema.none)
+        predictions = predict_labels(tuning.probabilities, cuts, schema.none)
+        # A plain product misses P(every label is right), since labels are correlated.
+        signals = _exactness(tuning.probabilities, predictions)
+        exact = (predictions == tuning.truth.y).all(axis=1)
+        about = (schema.name, schema.subject, schema.classes, schema.descriptions)
+        all_right = Logistic.fit(signals, exact, np.array([1.0, 0.0]))
+        return cls(*about, y, counted, tuning, all_right, None, cuts, schema.none)
 
     def encode(self, labels: Sequence[Sequence[Label] | None]) -> Truth:
-        return encode_label_lists(self.classes, self.none, labels)
+        y = self.classes.indicator(labels, self.none)
+        return Truth(y[:, :-1], np.array([row is not None for row in labels], dtype=bool), y[:, -1])
 
     def decode(self, predictions: np.ndarray, probabilities: np.ndarray) -> list[Any]:
         values = self.classes.values

@@ -1,6 +1,6 @@
 """What a calibrated task promises, in figures and in words."""
 
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from scipy.special import bdtr
@@ -8,13 +8,64 @@ from scipy.special import bdtr
 from shortlist.conformal.groups import GroupThreshold
 from shortlist.conformal.quantile import hoeffding_slack, level_of, rank_for
 from shortlist.conformal.single import cross_guarantee
-from shortlist.model.coverage import AUTO_MEAN_SET_SIZE, Request
+from shortlist.errors import option_name
+from shortlist.model.coverage import Request
 from shortlist.model.multi import MultiLabelTask
-from shortlist.model.task import Calibration, Task, Truth
+from shortlist.model.task import AUTO_MEAN_SET_SIZE, Calibration, Task, Truth
 
 DEFAULT_DELTA = 0.05
 _FAR_BELOW = 0.1
 _MOST_NAMED = 10
+
+
+class LabelPromise(TypedDict):
+    label: Any
+    calibration_rows: int
+    promised: float
+    exact_bound: float
+    hoeffding_bound: float
+    too_rare: bool
+
+
+class WeakClass(TypedDict):
+    label: Any
+    rows: int
+    coverage: float
+
+
+class TaskReport(TypedDict):
+    """The keys that are not required come with sets, and are measured on the calibration rows."""
+
+    classes: int
+    untrained_classes: int
+    coverage: float | None
+    chosen_by_auto: bool
+    guarantee: str
+    method: NotRequired[str]
+    calibration_rows: NotRequired[int]
+    accuracy: NotRequired[float]
+    mean_set_size: NotRequired[float]
+    empty_set_share: NotRequired[float]
+    unreviewed_rows: NotRequired[int]
+    unreviewed_error: NotRequired[float | None]
+    labels: NotRequired[list[LabelPromise]]
+    weak_classes: NotRequired[list[WeakClass]]
+    backtested_coverage: NotRequired[float]
+
+
+class Report(TypedDict):
+    """What `fit` found and promises, as plain JSON values."""
+
+    rows: int
+    left_out: int  # with no text or no label
+    repeats: int  # rows that repeat another, exactly or nearly
+    training_rows: int
+    calibration_rows: int
+    corrections: int
+    links: list[list[str]]  # a fine task, and the coarse one that it determines
+    notes: list[str]
+    tasks: dict[str, TaskReport]
+    warnings: list[str]
 
 
 def task_report(
@@ -23,22 +74,21 @@ def task_report(
     probabilities: np.ndarray,
     truth: Truth,
     nearest: np.ndarray,
-    dated: bool,
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[TaskReport, list[str]]:
     """The figures, and the warnings, for a task and its calibration rows' scores."""
     calibration = task.calibration
-    report: dict[str, Any] = {
+    report: TaskReport = {
         "classes": int((task.support > 0).sum()),
         "untrained_classes": int((task.support == 0).sum()),
-        "coverage": calibration and calibration.coverage,
+        "coverage": calibration.coverage if calibration else None,
         "chosen_by_auto": request == "auto",
         "guarantee": guarantee(task),
     }
     if calibration is None:
         cause = (
-            f"{task.name}: {len(task.y):,} rows are too few for any coverage of "
-            f"{len(task.classes):,} classes, so it has no sets. Check that this is the label "
-            "column, or label more rows."
+            f"{task.name}: {task.counted.sum():,} different texts are too few for even 50% "
+            f"coverage of {len(task.classes):,} classes, so it has no sets. Check that this is the "
+            "label column, or label more rows."
         )
         return report, [cause] if request == "auto" else []
     cross = calibration.method == "cross"
@@ -63,8 +113,8 @@ def task_report(
         "labels": _label_promises(task, calibration),
         "weak_classes": _weak_classes(task, calibration, sets, truth),
     }
-    if dated and calibration.rows > 1:
-        report["backtested_coverage"] = _backtest(task, calibration, probabilities, truth)
+    if calibration.backtest is not None:
+        report["backtested_coverage"] = calibration.backtest
     return report, _warnings(task, calibration, report)
 
 
@@ -92,7 +142,7 @@ def guarantee(task: Task) -> str:
     return f"{claim}, on average (at least {sure:.1%} with 95% confidence)."
 
 
-def _label_promises(task: Task, calibration: Calibration) -> list[dict[str, Any]]:
+def _label_promises(task: Task, calibration: Calibration) -> list[LabelPromise]:
     """For the per-label and per-class methods, the level that each threshold reaches."""
     names: list[Any] = list(task.classes.values)
     if calibration.method == "mondrian":
@@ -104,7 +154,7 @@ def _label_promises(task: Task, calibration: Calibration) -> list[dict[str, Any]
         return []
     groups: list[GroupThreshold] = calibration.predictor.groups
     delta = calibration.delta or DEFAULT_DELTA
-    promises = []
+    promises: list[LabelPromise] = []
     for number, (name, group) in enumerate(zip(names, groups, strict=True)):
         if calibration.method == "mondrian" and not number and not group.rows:
             continue
@@ -124,12 +174,13 @@ def _label_promises(task: Task, calibration: Calibration) -> list[dict[str, Any]
 
 def _weak_classes(
     task: Task, calibration: Calibration, sets: np.ndarray, truth: Truth
-) -> list[dict[str, Any]]:
+) -> list[WeakClass]:
     """Classes that the calibration and tuning rows together show to be far below the target."""
     if calibration.method == "label":
         return []
     if calibration.method != "cross":
-        sets = np.vstack([sets, task.sets(task.tuning.probabilities)])
+        # Out-of-fold probabilities can be flatter than the model's, so either threshold may cover.
+        sets = np.vstack([sets, task.sets(task.tuning.probabilities) | task.tuning_sets])
         true = np.vstack([task.indicator(truth.y), task.indicator(task.tuning.truth.y)])
     else:
         true = task.indicator(truth.y)
@@ -146,21 +197,7 @@ def _weak_classes(
     ]
 
 
-def _backtest(
-    task: Task, calibration: Calibration, probabilities: np.ndarray, truth: Truth
-) -> float:
-    """Coverage on the newer half of the calibration rows, with thresholds from the older half."""
-    older, newer = slice(calibration.rows // 2), slice(calibration.rows // 2, None)
-    predictor = task.conformal_predictor(
-        probabilities[older], truth[older], calibration.coverage, calibration.method
-    )
-    sets = predictor.sets(probabilities[newer])
-    if calibration.method == "label":
-        return float(sets[truth.y[newer]].sum() / max(1, truth.y[newer].sum()))
-    return float(task.covered(sets, truth[newer]).mean())
-
-
-def _warnings(task: Task, calibration: Calibration, report: dict[str, Any]) -> list[str]:
+def _warnings(task: Task, calibration: Calibration, report: TaskReport) -> list[str]:
     warnings = []
     if getattr(calibration.predictor, "threshold", 0) == np.inf:
         warnings.append(
@@ -180,7 +217,7 @@ def _warnings(task: Task, calibration: Calibration, report: dict[str, Any]) -> l
     if isinstance(task, MultiLabelTask) and task.none is None and not task.y.any(axis=1).all():
         warnings.append(
             "some rows have no label, and an empty set goes to review. So that such rows can "
-            "pass, name a 'none of these' label with none_label (--none-label)."
+            f"pass, name a 'none of these' label with {option_name('none_label')}."
         )
     return [f"{task.name}: {warning}" for warning in warnings]
 

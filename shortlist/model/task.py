@@ -13,6 +13,8 @@ from shortlist.data.labels import Classes
 from shortlist.model.logistic import Logistic
 
 CONFIDENT = 0.9
+AUTO_LEVELS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+AUTO_MEAN_SET_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,17 @@ class Calibration:
     predictor: Any
     rows: int
     drift: DriftReference
+    backtest: float | None = None  # coverage on newer calibration rows, by thresholds from older
+
+
+@dataclass(frozen=True)
+class CalibrationScores:
+    """The lists have an item a task."""
+
+    probabilities: list[np.ndarray]
+    truths: list[Truth]
+    nearest: np.ndarray
+    folds: np.ndarray | None = None  # for cross-conformal sets
 
 
 @dataclass(frozen=True)
@@ -60,16 +73,20 @@ class Task(ABC):
     classes: Classes
     descriptions: list[str]
     y: np.ndarray  # of the training rows
+    counted: np.ndarray  # False for a training row that only repeats another
     tuning: Tuning
     confidence_model: Logistic
     calibration: Calibration | None
 
+    @property
+    def counted_y(self) -> np.ndarray:
+        return self.y[self.counted]
+
     @cached_property
     def support(self) -> np.ndarray:
-        """Training rows for each class."""
-        if self.multi_label:
-            return self.y.sum(axis=0)
-        return np.bincount(self.y[self.y >= 0], minlength=len(self.classes))
+        """Training rows for each class, repeats apart."""
+        y = self.counted_y
+        return y.sum(axis=0) if y.ndim == 2 else np.bincount(y[y >= 0], minlength=len(self.classes))
 
     @cached_property
     def tuning_sets(self) -> np.ndarray:
@@ -77,6 +94,13 @@ class Task(ABC):
         if self.calibration is None:
             return np.zeros(self.tuning.probabilities.shape, dtype=bool)
         return self.rehearse(self.calibration.coverage, self.calibration.method)
+
+    def compact_level(self, levels: Sequence[float], method: str) -> float | None:
+        """The first of `levels` at which the tuning rows' sets are small enough."""
+        sizes = (self.rehearse(level, method).sum(axis=1).mean() for level in levels)
+        return next(
+            (n for n, size in zip(levels, sizes, strict=True) if size <= AUTO_MEAN_SET_SIZE), None
+        )
 
     def rehearse(self, coverage: float, method: str) -> np.ndarray:
         method = "lac" if method == "cross" else method
@@ -137,6 +161,12 @@ class Task(ABC):
     def covered(self, sets: np.ndarray, truth: Truth) -> np.ndarray:
         """Whether each set holds all of its row's true labels."""
         return ~(self.indicator(truth.y) & ~sets).any(axis=1) & ~truth.unseen
+
+    def rare_rivals(
+        self, sets: np.ndarray, predictions: np.ndarray, max_error: float
+    ) -> np.ndarray:
+        """Rows whose set holds a class so rare that a bound on the error could lose all of it."""
+        return np.zeros(len(sets), dtype=bool)
 
     def doubts(
         self, sets: np.ndarray, predictions: np.ndarray, confidence: np.ndarray

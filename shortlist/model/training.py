@@ -4,183 +4,227 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from shortlist.conformal.drift import DriftReference
-from shortlist.data.texts import duplicate_groups
-from shortlist.errors import ShortlistError
-from shortlist.model.calibrating import (
-    CalibrationScores,
-    Promise,
-    calibrate,
-    score_rows,
-    set_thresholds,
-    without_trained_on,
-)
-from shortlist.model.coverage import AUTO_LEVELS, obstacle, require_possible
-from shortlist.model.hierarchy import find_links
-from shortlist.model.model import Model, Rows
-from shortlist.model.multi import MultiLabelTask, fit_cuts, fit_exactness_model, predict_labels
-from shortlist.model.schema import Schema
+from shortlist.data.classes import Schema, find_schemas
+from shortlist.data.corrections import KnownTexts, added_labels, corrected, spelt_as_known
+from shortlist.data.dataset import Dataset, Origin
+from shortlist.data.links import find_links
+from shortlist.data.split import Roles, cross_folds, one_of_each_group, split
+from shortlist.errors import ShortlistError, option_name
+from shortlist.model.calibrating import left_out_warnings, score_rows, with_thresholds
+from shortlist.model.coverage import AUTO_LEVELS, coverage_requests, obstacle, require_possible
+from shortlist.model.model import Model
+from shortlist.model.multi import MultiLabelTask
+from shortlist.model.report import Report
 from shortlist.model.scoring import TrainedScorer
-from shortlist.model.single import SingleLabelTask, fit_known_label_model
-from shortlist.model.task import Task, Truth, Tuning
-from shortlist.scorers.base import HeldOut, Progress, TrainingSet
-from shortlist.scorers.memo import shared_memo
+from shortlist.model.single import SingleLabelTask
+from shortlist.model.task import CalibrationScores, Task, Truth, Tuning
+from shortlist.options import FitOptions
+from shortlist.scorers.base import (
+    EmbeddingCache,
+    HeldOut,
+    Progress,
+    Target,
+    TrainingSet,
+    no_progress,
+)
 
-CALIBRATION_SHARE = 0.15
-MAX_CALIBRATION_ROWS = 2_000
 CROSS_FOLDS = 5
 _TUNING_CELLS = 4_000_000
 _MIN_TUNING_ROWS = 2_000
 _UNFAMILIAR_SHARE = 0.02
 
 
-@dataclass(frozen=True)
-class Recipe:
-    schemas: list[Schema]
-    scorer: Any
-    promise: Promise
-    seed: int
-    progress: Progress
-    from_indicator: bool = False
-
-
-def train(
-    recipe: Recipe,
-    rows: Rows,
-    calibration: Rows | None,
-    corrections: Rows,
-    dates: np.ndarray | None,
+def fit(
+    dataset: Dataset,
+    options: FitOptions = FitOptions(),  # noqa: B008 (it is frozen)
+    *,
+    calibration: Dataset | None = None,
+    corrections: Dataset | None = None,
+    progress: Progress = no_progress,
+    cache: EmbeddingCache | None = None,
 ) -> Model:
-    usable = rows.usable()
-    if recipe.promise.method == "cross" and (calibration is not None or dates is not None):
+    """Train the scorer and calibrate the sets. No LLM is called.
+
+    Without `calibration`, some of the rows are held out: at random, or the newest if dated.
+    """
+    options = replace(
+        options, random_state=seed_of(options.random_state), multi_label=dataset.multi_label
+    )
+    requests = coverage_requests(options.coverage, list(dataset.labels))
+    if options.method == "cross" and (calibration is not None or dataset.dates is not None):
         raise ShortlistError(
             "The cross method calibrates on all rows, so it takes no calibration set and no dates. "
             "Leave those out, or choose another method."
         )
-    own_calibration, warnings = calibration is not None, list[str]()
-    if calibration is None:
-        kept, held = _split(recipe, rows, usable, dates)
-        calibration = rows.take(held)
-    else:
-        kept, given = usable, calibration.take(calibration.usable())
-        calibration, warnings = without_trained_on(rows.take(kept).texts, given)
-    training = rows.take(kept)
-    cross = recipe.promise.method == "cross" and any(recipe.promise.requests)
-    _refuse_impossible(recipe, training, training if cross else calibration)
-
-    corrected = corrections.usable()
-    numbers = np.concatenate([kept, len(rows) + corrected]) + 1
-    with shared_memo(cross):
-        model = _fit(recipe, training, corrections.take(corrected), numbers)
-        if cross:
-            model = _cross_calibrate(recipe, model, training, corrections.take(corrected))
-    model.report.update(
-        rows=len(rows),
-        left_out=len(rows) - len(usable),
-        training_rows=len(model.texts),
-        corrections=len(corrected),
+    sample, offered, given = (
+        dataset.take([]) if part is None else part.take(part.usable())
+        for part in (dataset, calibration, corrections)
     )
+    offered = offered.oldest_first()
+    given = spelt_as_known(replace(given, ids=given.ids + len(dataset)), sample + offered)
+    rows, standing = corrected(sample + offered, given)
+    is_offered = np.isin(np.arange(len(rows)), len(sample) + np.arange(len(offered)))
+    schemas, notes = find_schemas(rows.take(np.flatnonzero(~is_offered)) + standing, options)
+
+    cross = options.method == "cross" and any(requests)
+    cache = cache or (EmbeddingCache() if cross else None)
+    trainer = _Trainer(rows, rows.groups(options.repeats), schemas, options, progress, cache)
+    roles = trainer.roles(None if calibration is None else is_offered, sample.dates)
+    trainer.refuse_impossible(roles.training, roles.training if cross else roles.calibration)
+
+    held, dates = rows.take(roles.calibration), (offered if len(offered) else sample).dates
+    if dates is not None:
+        held = replace(held, dates=dates[roles.calibration - (len(sample) if len(offered) else 0)])
+    report = Report(
+        rows=len(dataset),
+        left_out=len(dataset) - len(sample),
+        repeats=len(sample) - len(np.unique(roles.groups[: len(sample)])),
+        training_rows=len(roles.training),
+        calibration_rows=len(held),
+        corrections=len(standing),
+        links=[],
+        notes=notes + added_labels(given, sample + offered),
+        tasks={},
+        warnings=[],
+    )
+    model = trainer.train(roles, held, KnownTexts.of(standing, rows, roles), report)
     if cross:
-        return model
-    model = calibrate(model, calibration, recipe.promise, dated=dates is not None)
-    model.report["warnings"] += warnings
-    if not own_calibration and not getattr(model.scorer.scorer, "held_out_is_honest", True):
-        model.report["warnings"].append(
+        return trainer.cross_calibrated(model)
+    warnings = [] if calibration is None else left_out_warnings(roles, is_offered)
+    if calibration is None and not getattr(model.scorer.scorer, "held_out_is_honest", True):
+        warnings.append(
             "The scorer came fitted. The coverage holds only if it never saw these rows; if it "
             "did, pass others as calibration=(texts, labels)."
         )
-    return model
+    return with_thresholds(model, score_rows(model.scorer, model.tasks, held), warnings)
 
 
-def _split(
-    recipe: Recipe, rows: Rows, usable: np.ndarray, dates: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Training and calibration rows.
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**31:
+        return int(random_state)
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int((random_state or np.random).randint(2**31))
+    raise ShortlistError(f"The seed must be a whole number from 0 to 2**31, not {random_state!r}.")
 
-    The draw is uniform: keeping rare classes for training would hide the unseen labels that new
-    rows will have.
-    """
-    promise, nothing = recipe.promise, usable[:0]
-    if promise.method == "cross" or not any(promise.requests):
-        return usable, nothing
-    order = np.random.default_rng(recipe.seed).permutation(usable)
-    if dates is not None:
-        order = order[np.argsort(dates[order], kind="stable")]
-    count = min(MAX_CALIBRATION_ROWS, round(CALIBRATION_SHARE * len(order)))
-    kept, held = np.sort(order[: len(order) - count]), order[len(order) - count :]
-    if any(isinstance(request, float) for request in promise.requests):
-        return kept, held
-    # `auto` holds nothing out where no level could come of it.
-    labels = rows.take(kept).labels
-    ys = [schema.target(labels[schema.name]).y for schema in recipe.schemas]
-    hopeless = all(obstacle(AUTO_LEVELS[-1], y, count, promise.method, promise.delta) for y in ys)
-    return (usable, nothing) if hopeless or any(map(_one_class, ys)) else (kept, held)
+
+@dataclass
+class _Trainer:
+    rows: Dataset
+    groups: np.ndarray
+    schemas: list[Schema]
+    options: FitOptions
+    progress: Progress
+    cache: EmbeddingCache | None
+
+    def __post_init__(self) -> None:
+        self.ys = [schema.numbers(self.rows.labels[schema.name]) for schema in self.schemas]
+        self.requests = coverage_requests(self.options.coverage, list(self.rows.labels))
+        self.seed: int = self.options.random_state
+        # A repeat counts only where it says something new: another label.
+        kinds = np.column_stack([self.groups, self.rows.label_codes()])
+        self.counts = np.zeros(len(kinds), dtype=bool)
+        self.counts[np.unique(kinds, axis=0, return_index=True)[1]] = True
+
+    def roles(self, offered: np.ndarray | None, dates: np.ndarray | None) -> Roles:
+        """Nothing is held out where no sets could come of it."""
+        roles = split(self.rows, self.groups, self.seed, offered=offered, dates=dates)
+        method, delta = self.options.method, self.options.delta
+        if offered is None and not (method != "cross" and float in map(type, self.requests)):
+            ys, count = self._counted(roles.training), len(roles.calibration)
+            hopeless = all(obstacle(AUTO_LEVELS[-1], y, count, method, delta) for y in ys)
+            if method == "cross" or not any(self.requests) or hopeless or any(map(_one_class, ys)):
+                return split(self.rows, self.groups, self.seed, share=0)
+        return roles
+
+    def refuse_impossible(self, training: np.ndarray, held: np.ndarray) -> None:
+        """Before the slow part."""
+        labels = self.rows.take(one_of_each_group(self.groups, held, self.seed)).labels
+        for name, level, y in zip(labels, self.requests, self._counted(training), strict=True):
+            if isinstance(level, float):
+                rows = sum(label is not None for label in labels[name])
+                require_possible(name, level, y, rows, self.options.method, self.options.delta)
+
+    def train(self, roles: Roles, held: Dataset, known: KnownTexts, report: Report) -> Model:
+        scorer, held_out = self._fit_scorer(roles.training)
+        training, groups = self.rows.take(roles.training), self.groups[roles.training]
+        fair = np.flatnonzero(training.origins[held_out.rows] == Origin.SAMPLE)
+        fair = one_of_each_group(groups[held_out.rows], fair, self.seed)
+        kind = MultiLabelTask if training.multi_label else SingleLabelTask
+        tasks: list[Task] = []
+        for number, schema in enumerate(self.schemas):
+            y = self.ys[number][roles.training]
+            tuning = _tuning(held_out, number, y, fair, self.seed)
+            tasks.append(kind.of(schema, y, self.counts[roles.training], tuning))
+        sizes = [len(task.classes) for task in tasks]
+        links = [] if training.multi_label else find_links(self._counted(roles.training), sizes)
+        nearest = held_out.nearest[fair]
+        return Model(
+            options=self.options,
+            scorer=scorer,
+            fold_scorers=[],
+            tasks=tasks,
+            links=links,
+            texts=training.texts,
+            row_numbers=training.ids,
+            origins=training.origins,
+            groups=groups,
+            calibration_rows=held,
+            known=known,
+            unfamiliar_below=float(np.quantile(nearest, _UNFAMILIAR_SHARE)) if len(fair) else 0.0,
+            familiarity=DriftReference.fit(nearest),
+            fingerprint=_fingerprint(training.texts, tasks),
+            report=report | {"links": [[tasks[k.fine].name, tasks[k.coarse].name] for k in links]},
+        )
+
+    def cross_calibrated(self, model: Model) -> Model:
+        folds = cross_folds(self.rows, self.groups, self.seed, CROSS_FOLDS)
+        scorers = [self._fit_scorer(fold.training)[0] for fold in folds]
+        parts = [
+            score_rows(scorer, model.tasks, self.rows.take(fold.calibration))
+            for scorer, fold in zip(scorers, folds, strict=True)
+        ]
+        held = self.rows.take(np.concatenate([fold.calibration for fold in folds]))
+        scores = CalibrationScores(
+            [np.vstack(arrays) for arrays in zip(*(p.probabilities for p in parts), strict=True)],
+            [task.encode(held.labels[task.name]) for task in model.tasks],
+            np.concatenate([part.nearest for part in parts]),
+            np.repeat(np.arange(len(folds)), [len(fold.calibration) for fold in folds]),
+        )
+        return with_thresholds(replace(model, fold_scorers=scorers), scores)
+
+    def _counted(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [y[rows[self.counts[rows]]] for y in self.ys]
+
+    def _fit_scorer(self, rows: np.ndarray) -> tuple[TrainedScorer, HeldOut]:
+        targets = []
+        for schema, y in zip(self.schemas, self.ys, strict=True):
+            if _one_class(y[rows]):
+                raise ShortlistError(
+                    f"The training rows of {schema.name!r} have only one class. Add rows of the "
+                    f"others, or set {option_name('coverage')} to none, which holds out no row."
+                )
+            names = tuple(map(str, schema.classes.values))
+            targets.append(Target(names, tuple(schema.descriptions), y[rows]))
+        texts, tunes = [self.rows.texts[r] for r in rows], self.rows.origins[rows] == Origin.SAMPLE
+        data = TrainingSet(texts, targets, self.groups[rows], self.seed, tunes, self.cache)
+        return TrainedScorer.fit(self.options.scorer, data, self.progress)
 
 
 def _one_class(y: np.ndarray) -> bool:
     return y.ndim == 1 and len(np.unique(y[y >= 0])) < 2
 
 
-def _refuse_impossible(recipe: Recipe, training: Rows, calibration: Rows) -> None:
-    """Before the slow part."""
-    promise = recipe.promise
-    for schema, level in zip(recipe.schemas, promise.requests, strict=True):
-        y = schema.target(training.labels[schema.name]).y
-        if isinstance(level, float):
-            rows = sum(label is not None for label in calibration.labels[schema.name])
-            require_possible(schema.name, level, y, rows, promise.method, promise.delta)
-
-
-def _fit_scorer(recipe: Recipe, rows: Rows) -> tuple[TrainedScorer, HeldOut, TrainingSet]:
-    targets = [schema.target(rows.labels[schema.name]) for schema in recipe.schemas]
-    for schema, target in zip(recipe.schemas, targets, strict=True):
-        if _one_class(target.y):
-            raise ShortlistError(
-                f"The training rows of {schema.name!r} have only one class. Add rows of the "
-                "others, or set coverage to none, which holds out no row."
-            )
-    data = TrainingSet(rows.texts, targets, duplicate_groups(rows.texts), recipe.seed)
-    return *TrainedScorer.fit(recipe.scorer, data, recipe.progress), data
-
-
-def _fit(recipe: Recipe, training: Rows, corrections: Rows, numbers: np.ndarray) -> Model:
-    scorer, held_out, data = _fit_scorer(recipe, training + corrections)
-    ys = [target.y for target in data.targets]
-    # Corrections are a biased sample: the scorer learns from them, and nothing is tuned on them.
-    fair = held_out.rows < len(training)
-    tasks = [
-        _task(recipe, schema, y, _tuning(held_out, number, y, fair, recipe.seed))
-        for number, (schema, y) in enumerate(zip(recipe.schemas, ys, strict=True))
-    ]
-    links = [] if tasks[0].multi_label else find_links(ys, [len(task.classes) for task in tasks])
-    nearest = held_out.nearest[fair]
-    return Model(
-        scorer=scorer,
-        fold_scorers=[],
-        tasks=tasks,
-        links=links,
-        texts=list(data.texts),
-        row_numbers=numbers,
-        groups=data.groups,
-        calibration_rows=training.take([]),
-        text_columns=[],
-        unfamiliar_below=float(np.quantile(nearest, _UNFAMILIAR_SHARE)) if len(nearest) else 0.0,
-        familiarity=DriftReference.fit(nearest),
-        seed=recipe.seed,
-        fingerprint=_fingerprint(data.texts, tasks),
-        report={"links": [[tasks[link.fine].name, tasks[link.coarse].name] for link in links]},
-    )
-
-
 def _tuning(held_out: HeldOut, number: int, y: np.ndarray, fair: np.ndarray, seed: int) -> Tuning:
     probabilities, y = held_out.probabilities[number], y[held_out.rows]
     most = max(_MIN_TUNING_ROWS, _TUNING_CELLS // probabilities.shape[1])
-    usable = np.flatnonzero(fair if y.ndim == 2 else fair & (y >= 0))
-    chosen = np.random.default_rng(seed).permutation(usable)[:most]
+    chosen = np.random.default_rng(seed).permutation(fair if y.ndim == 2 else fair[y[fair] >= 0])
+    chosen = chosen[:most]
     probabilities, y = probabilities[chosen], y[chosen]
     unseen = (
         np.zeros(len(y), dtype=bool) if y.ndim == 2 else probabilities[np.arange(len(y)), y] == 0
@@ -191,37 +235,9 @@ def _tuning(held_out: HeldOut, number: int, y: np.ndarray, fair: np.ndarray, see
     return Tuning(held_out.rows[chosen], logs, held_out.nearest[chosen], truth)
 
 
-def _task(recipe: Recipe, schema: Schema, y: np.ndarray, tuning: Tuning) -> Task:
-    shared = (schema.name, schema.subject, schema.classes, schema.descriptions, y, tuning)
-    if not schema.multi_label:
-        return SingleLabelTask(*shared, fit_known_label_model(tuning), None)
-    cuts = fit_cuts(tuning, schema.none)
-    exactness = fit_exactness_model(tuning, predict_labels(tuning.probabilities, cuts, schema.none))
-    return MultiLabelTask(*shared, exactness, None, cuts, schema.none, recipe.from_indicator)
-
-
 def _fingerprint(texts: Sequence[str], tasks: Sequence[Task]) -> str:
     digest = hashlib.sha256(json.dumps(list(texts)).encode())
     for task in tasks:
         digest.update(json.dumps([task.subject, task.classes.values, task.descriptions]).encode())
         digest.update(task.y.tobytes() + task.tuning.log_probabilities.tobytes())
     return digest.hexdigest()
-
-
-def _cross_calibrate(recipe: Recipe, model: Model, training: Rows, corrections: Rows) -> Model:
-    folds = np.random.default_rng(recipe.seed).permutation(len(training)) % CROSS_FOLDS
-    scorers, parts = [], []
-    for fold in range(min(CROSS_FOLDS, len(training))):
-        others = training.take(np.flatnonzero(folds != fold))
-        scorers.append(_fit_scorer(recipe, others + corrections)[0])
-        parts.append(
-            score_rows(scorers[-1], model.tasks, training.take(np.flatnonzero(folds == fold)))
-        )
-    by_fold = training.take(np.argsort(folds, kind="stable"))
-    scores = CalibrationScores(
-        [np.vstack(arrays) for arrays in zip(*(part.probabilities for part in parts), strict=True)],
-        [task.encode(by_fold.labels[task.name]) for task in model.tasks],
-        np.concatenate([part.nearest for part in parts]),
-        np.sort(folds),
-    )
-    return set_thresholds(replace(model, fold_scorers=scorers), scores, recipe.promise)

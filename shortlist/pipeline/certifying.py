@@ -1,14 +1,15 @@
 """The confidence from which final decisions pass unreviewed at a bounded error."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from shortlist.conformal.quantile import rows_needed
 from shortlist.conformal.risk import certified_threshold, testing_order
 from shortlist.model.task import Truth
-from shortlist.pipeline.outcome import TaskOutcome
+from shortlist.pipeline.deciding import TaskResult
 
 _DELTA = 0.05
 
@@ -18,9 +19,14 @@ class Certificate:
     max_error: float
     threshold: float  # infinite if nothing is certified
     calibration_rows: int
-    error: float | None  # of the calibration rows that pass
+    passed: int  # of those rows
+    error: float | None  # of those that pass
 
-    def in_words(self, automated: float) -> str:
+    def summary(self, automated: float) -> dict[str, Any]:
+        threshold = self.threshold if math.isfinite(self.threshold) else None
+        return asdict(self) | {"threshold": threshold, "text": self._in_words(automated)}
+
+    def _in_words(self, automated: float) -> str:
         bound = f"{100 * self.max_error:g}%"
         if math.isfinite(self.threshold):
             return (
@@ -37,9 +43,9 @@ class Certificate:
         return f"An error of {bound} cannot be certified, so every row is for review: {cause}."
 
 
-def certify(outcome: TaskOutcome, truth: Truth, max_error: float) -> Certificate:
-    """`outcome` is that of the calibration rows, flagged only for reasons other than confidence."""
-    task, tuning = outcome.task, outcome.task.tuning
+def certify(result: TaskResult, truth: Truth, max_error: float) -> Certificate:
+    """`result` is that of the calibration rows, flagged only for reasons other than confidence."""
+    task, tuning = result.task, result.task.tuning
     predictions = task.predict(tuning.probabilities)
     rows = int(truth.labelled.sum())
     order = testing_order(
@@ -48,11 +54,10 @@ def certify(outcome: TaskOutcome, truth: Truth, max_error: float) -> Certificate
         rows,
         max_error,
     )
-    eligible = truth.labelled & (outcome.reasons == "")
-    confidence = outcome.confidence[eligible]
-    correct = outcome.correct(truth)[eligible]
+    eligible = truth.labelled & (result.reasons == "")
+    confidence = result.confidence[eligible]
+    correct = result.correct(truth)[eligible]
     threshold = certified_threshold(confidence, correct, order, max_error, _DELTA)
     passed = correct[confidence >= threshold]
-    return Certificate(
-        max_error, threshold, rows, float(1 - np.mean(passed)) if len(passed) else None
-    )
+    error = float(1 - np.mean(passed)) if len(passed) else None
+    return Certificate(max_error, threshold, rows, len(passed), error)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from shortlist.model.model import Scored
 from shortlist.model.task import CONFIDENT
-from shortlist.pipeline.prompter import Case, Prompter
+from shortlist.pipeline.prompter import Prompter, RowQuestion
 from shortlist.prompting.parse import LabelMatcher
 from shortlist.prompting.render import one_line
+from shortlist.retrievers.shots import Shot
 from shortlist.retrievers.strategies import (
     Queries,
     Selection,
-    select,
 )
 
 
@@ -28,38 +29,44 @@ class ClassPrompter(Prompter):
     def _matcher(self) -> LabelMatcher:
         return LabelMatcher([str(value) for value in self.task.classes.values], self.names)
 
-    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, reach: float) -> np.ndarray:
+    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, swing: float) -> np.ndarray:
         if self.task.calibration is None:
             doubtful = probabilities.max(axis=1) < CONFIDENT
         else:
             doubtful = sets.sum(axis=1) != 1
-        if reach == math.inf:
+        if swing == math.inf:
             return doubtful
         second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-        return doubtful & (second > first * math.exp(-reach))
+        return doubtful & (second > first * math.exp(-swing))
 
     def everything(self, probabilities: np.ndarray, sets: np.ndarray) -> np.ndarray:
         return np.ones(len(sets), dtype=bool)
 
-    def select(self, queries: Queries, asked: np.ndarray) -> list[tuple[int, Selection]]:
-        rows = np.flatnonzero(asked).tolist()
-        return list(zip(rows, select(self._index, queries, rows, self._settings), strict=True))
+    def select(self, queries: Queries, wanted: np.ndarray) -> list[tuple[int, Selection]]:
+        rows = np.flatnonzero(wanted).tolist()
+        selections = self._strategy.select(self._index, queries, rows, self.options)
+        return list(zip(rows, selections, strict=True))
 
-    def prior(self, probabilities: np.ndarray, case: Case) -> np.ndarray:
-        return probabilities[case.row, case.options]
+    def shots(self, scored: Scored, number: int) -> list[Shot]:
+        probabilities, sets = scored.probabilities[number], scored.sets[number]
+        queries = self.queries(scored.texts, probabilities, sets, scored.similarity)
+        return self._strategy.select(self._index, queries, [0], self.options)[0].shots
 
-    def update(self, probabilities: np.ndarray, case: Case, odds: np.ndarray) -> None:
-        probabilities[case.row, case.options] = odds * self.prior(probabilities, case).sum()
+    def prior(self, probabilities: np.ndarray, asked: RowQuestion) -> np.ndarray:
+        return probabilities[asked.row, asked.options]
 
-    def overrule(self, predictions: np.ndarray, case: Case, pick: int) -> None:
-        predictions[case.row] = pick
+    def update(self, probabilities: np.ndarray, asked: RowQuestion, odds: np.ndarray) -> None:
+        probabilities[asked.row, asked.options] = odds * self.prior(probabilities, asked).sum()
+
+    def overrule(self, predictions: np.ndarray, asked: RowQuestion, pick: int) -> None:
+        predictions[asked.row] = pick
 
     def true_option(self, y: np.ndarray, row: int, options: list[int]) -> int | None:
         return options.index(y[row]) if y[row] in options else None
 
-    def match(self, case: Case, text: str) -> int | None:
+    def match(self, asked: RowQuestion, text: str) -> int | None:
         return self._matcher.match(text)
 
     def _about(self, selection: Selection) -> dict[str, Any]:
-        order = self._settings.shot_order if selection.ranked else ""
+        order = self.options.shot_order if selection.ranked else ""
         return {"label": "", "order": order, "descriptions": self._described(selection.classes)}

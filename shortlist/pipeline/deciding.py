@@ -1,127 +1,158 @@
 """From scores and replies to a label, its confidence, and whether a person should look."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from shortlist.data.links import Link, likeliest_pairs
 from shortlist.llm.backends.base import Reply
-from shortlist.model.hierarchy import reconcile
-from shortlist.model.model import Model
-from shortlist.pipeline.outcome import TaskOutcome
-from shortlist.pipeline.prompter import Case, Prompter
-from shortlist.prompting.fusion import Fusion
+from shortlist.model.model import Scored
+from shortlist.model.task import Task, Truth
+from shortlist.pipeline.fusion import Fusion
+from shortlist.pipeline.prompter import Prompter, RowQuestion
+
+Exchange = tuple[RowQuestion, Reply]
 
 
 @dataclass(frozen=True)
-class Policy:
-    """How one task's rows are decided."""
+class TaskResult:
+    """One task's arrays, each with a row for every text."""
 
-    fusion: Fusion | None  # None: a valid reply is final
-    # Under a bound on the error, the confidence from which rows pass; None: the default rule.
-    passes_from: float | None = None
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Scored rows. The lists have an item a task."""
-
-    blank: np.ndarray
-    nearest: np.ndarray
-    probabilities: list[np.ndarray]
-    sets: list[np.ndarray]
-
-
-@dataclass(frozen=True)
-class _Decision:
-    probabilities: np.ndarray
+    task: Task
+    scored: np.ndarray  # the scorer's probabilities
+    sets: np.ndarray
+    known: np.ndarray  # a person has labelled this very text
+    probabilities: np.ndarray  # with the LLM's evidence
     predictions: np.ndarray
+    confidence: np.ndarray
     from_llm: np.ndarray
-    failures: np.ndarray
+    failures: np.ndarray  # "" where there is none
+    reasons: np.ndarray  # for review; "" where there is none
+    exchanges: list[Exchange]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0] + [len(part.sets) for part in parts]).tolist()
+        exchanges = [
+            (asked.at(start + asked.row), reply)
+            for start, part in zip(starts, parts, strict=False)
+            for asked, reply in part.exchanges
+        ]
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name, value in vars(parts[0]).items()
+            if isinstance(value, np.ndarray)
+        }
+        return replace(parts[0], exchanges=exchanges, **arrays)
+
+    def final_probabilities(self) -> np.ndarray:
+        """Probabilities that agree with the decision; a blank text gets the classes' shares."""
+        probabilities = self.task.reflecting(self.probabilities, self.predictions)
+        rows = self.task.counted.sum() if self.task.multi_label else self.task.support.sum()
+        probabilities[self.failures == "no_text"] = self.task.support / rows
+        return probabilities
+
+    def correct(self, truth: Truth) -> np.ndarray:
+        return self.task.correct(self.predictions, truth) & (self.failures != "no_text")
+
+    def by_row(self) -> list[list[Exchange]]:
+        rows: list[list[Exchange]] = [[] for _ in self.sets]
+        for asked, reply in self.exchanges:
+            rows[asked.row].append((asked, reply))
+        return rows
 
 
 def decide(
-    model: Model,
     prompters: Sequence[Prompter],
-    policies: Sequence[Policy],
-    batch: Batch,
-    exchanges: Sequence[list[tuple[Case, Reply]]],
-) -> list[TaskOutcome]:
-    decisions = [
-        _hear_replies(*arguments)
-        for arguments in zip(prompters, policies, batch.probabilities, exchanges, strict=True)
+    fusions: Sequence[Fusion | None],
+    thresholds: Sequence[float],
+    scored: Scored,
+    exchanges: Sequence[list[Exchange]],
+) -> list[TaskResult]:
+    """The sequences have an item a task. Without a fusion, a valid reply is final.
+
+    Rows pass from the certified `thresholds` or, if there are none, by the default rule.
+    """
+    model, max_error = prompters[0].model, prompters[0].options.max_error
+    results = [
+        _with_replies(prompter, fusions[number], scored, number, exchanges[number])
+        for number, prompter in enumerate(prompters)
     ]
-    conflicts = _make_consistent(model, decisions, final=policies[0].fusion is None)
-    outcomes = []
-    for number, (task, decision) in enumerate(zip(model.tasks, decisions, strict=True)):
-        scored, sets, predictions = (
-            batch.probabilities[number],
-            batch.sets[number],
-            decision.predictions,
-        )
-        confidence = task.confidence(decision.probabilities, predictions, scored, batch.nearest)
-        confidence[batch.blank] = np.nan
-        decision.failures[batch.blank] = "no_text"
+    conflicts = _make_consistent(model.links, results, final=fusions[0] is None)
+    for number, own in enumerate(results):
+        task, predictions, confidence = own.task, own.predictions, own.confidence
+        confidence[:] = task.confidence(own.probabilities, predictions, own.scored, scored.nearest)
+        confidence[own.known], confidence[scored.blank] = 1.0, np.nan
+        own.failures[scored.blank] = "no_text"
         doubts = {
-            "no_text": batch.blank,
-            "llm_failure": decision.failures != "",
-            "unfamiliar": batch.nearest < model.unfamiliar_below,
+            "no_text": scored.blank,
+            "": own.known,
+            "llm_failure": own.failures != "",
+            "unfamiliar": scored.nearest < model.unfamiliar_below,
             "label_conflict": conflicts[number],
         }
-        passes_from = policies[number].passes_from
-        if passes_from is None:
-            doubts |= task.doubts(sets, predictions, confidence)
+        if thresholds and max_error is not None:
+            doubts["not_certified"] = ~(confidence >= thresholds[number])
+            doubts["rare_class"] = task.rare_rivals(own.sets, predictions, max_error)
         else:
-            doubts["not_certified"] = ~(confidence >= passes_from)
-        reasons = np.select(list(doubts.values()), list(doubts), "").astype(object)
-        outcomes.append(
-            TaskOutcome(
-                task=task,
-                scored=scored,
-                sets=sets,
-                confidence=confidence,
-                reasons=reasons,
-                exchanges=exchanges[number],
-                **vars(decision),
-            )
-        )
-    return outcomes
+            doubts |= task.doubts(own.sets, predictions, confidence)
+        own.reasons[:] = np.select(list(doubts.values()), list(doubts), "")
+    return results
 
 
-def _hear_replies(
-    prompter: Prompter, policy: Policy, scored: np.ndarray, exchanges: list[tuple[Case, Reply]]
-) -> _Decision:
+def _with_replies(
+    prompter: Prompter, fusion: Fusion | None, batch: Scored, number: int, exchanges: list[Exchange]
+) -> TaskResult:
+    """Its confidence and reasons are still blank."""
+    scored, rows, final = batch.probabilities[number], len(batch.texts), []
     probabilities = scored.copy() if exchanges else scored
-    from_llm, failures = np.zeros(len(scored), dtype=bool), np.full(len(scored), "", dtype=object)
-    final = []
-    for case, reply in exchanges:
-        answer = prompter.read(case, reply)
+    from_llm, failures = np.zeros(rows, dtype=bool), np.full(rows, "", dtype=object)
+    for asked, reply in exchanges:
+        answer = prompter.read(asked, reply)
         if answer.pick is None:
-            failures[case.row] = answer.failure
-        elif policy.fusion is None:
-            final.append((case, answer.pick))
-            from_llm[case.row] = True
-        elif policy.fusion.weight and answer.evidence is not None:
-            odds = policy.fusion.posterior(prompter.prior(scored, case), answer.evidence)
-            prompter.update(probabilities, case, odds)
-            from_llm[case.row] = True
+            failures[asked.row] = answer.failure
+        elif fusion is None:
+            final.append((asked, answer.pick))
+            from_llm[asked.row] = True
+        elif fusion.weight and answer.evidence is not None:
+            odds = fusion.posterior(prompter.prior(scored, asked), answer.evidence)
+            prompter.update(probabilities, asked, odds)
+            from_llm[asked.row] = True
     predictions = prompter.task.predict(probabilities)
-    for case, pick in final:
-        prompter.overrule(predictions, case, pick)
-    return _Decision(probabilities, predictions, from_llm, failures)
+    for asked, pick in final:
+        prompter.overrule(predictions, asked, pick)
+    return TaskResult(
+        task=prompter.task,
+        scored=scored,
+        sets=batch.sets[number],
+        known=batch.known[number],
+        probabilities=probabilities,
+        predictions=predictions,
+        confidence=np.empty(rows),
+        from_llm=from_llm,
+        failures=failures,
+        reasons=np.empty(rows, dtype=object),
+        exchanges=exchanges,
+    )
 
 
-def _make_consistent(model: Model, decisions: list[_Decision], final: bool) -> np.ndarray:
-    """Mend pairs of labels that training never saw. Returns (tasks, rows): still in conflict."""
-    predictions = [decision.predictions for decision in decisions]
-    conflicts = np.zeros((len(decisions), len(predictions[0])), dtype=bool)
-    if not model.links or not conflicts.size:
+def _make_consistent(links: Sequence[Link], results: list[TaskResult], final: bool) -> np.ndarray:
+    """Change linked labels to the likeliest pair. Returns (tasks, rows): still in conflict."""
+    conflicts = np.zeros((len(results), len(results[0].sets)), dtype=bool)
+    if not links or not conflicts.size:
         return conflicts
-    mended = [column.copy() for column in predictions]
-    probabilities = [decision.probabilities for decision in decisions]
-    reconcile(model.links, probabilities, mended, [decision.from_llm for decision in decisions])
-    for decision, column in zip(decisions, mended, strict=True):
-        np.copyto(decision.predictions, column, where=~(decision.from_llm & final))
-    for link in model.links:
-        conflicts[[link.fine, link.coarse]] |= ~link.holds(predictions)
+    probabilities = [
+        np.where(
+            (own.from_llm & final)[:, None], own.task.indicator(own.predictions), own.probabilities
+        )
+        for own in results
+    ]
+    for own, chosen in zip(results, likeliest_pairs(links, probabilities), strict=True):
+        own.predictions[:] = chosen
+    for link in links:
+        conflicts[[link.fine, link.coarse]] |= ~link.holds([own.predictions for own in results])
     return conflicts

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from shortlist.conformal.single import ranked_members
 from shortlist.model.logistic import log_odds
+from shortlist.model.model import Scored
 from shortlist.model.multi import MultiLabelTask
 from shortlist.model.task import CONFIDENT
-from shortlist.pipeline.prompter import Case, Prompter
+from shortlist.pipeline.prompter import Prompter, RowQuestion
 from shortlist.prompting.parse import LabelMatcher
+from shortlist.retrievers.shots import Shot
 from shortlist.retrievers.strategies import (
     Queries,
     Selection,
-    ranked_members,
+    Strategy,
     ranked_selections,
 )
 
@@ -32,9 +35,9 @@ class LabelPrompter(Prompter):
     def names(self) -> list[str]:
         return ["yes", "no"] * len(self.task.classes)
 
-    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, reach: float) -> np.ndarray:
+    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, swing: float) -> np.ndarray:
         lead = self._lead(probabilities)
-        doubtful = (lead < reach) & (probabilities > _NEGLIGIBLE) & (probabilities < CONFIDENT)
+        doubtful = (lead < swing) & (probabilities > _NEGLIGIBLE) & (probabilities < CONFIDENT)
         if self.task.calibration is not None:
             doubtful &= sets | (probabilities >= self.task.cuts)
         return self._closest(lead, doubtful, MAX_LABELS_ASKED)
@@ -54,21 +57,28 @@ class LabelPrompter(Prompter):
         order = np.argsort(np.where(among, lead, np.inf), axis=1, kind="stable")
         return among & (np.argsort(order, axis=1) < count)
 
-    def select(self, queries: Queries, asked: np.ndarray) -> list[tuple[int, Selection]]:
-        labels = ranked_members(queries.probabilities, asked)
+    def select(self, queries: Queries, wanted: np.ndarray) -> list[tuple[int, Selection]]:
+        labels = ranked_members(queries.probabilities, wanted)
         rows = [row for row, of_row in enumerate(labels) for _ in of_row]
         options = [[2 * label, 2 * label + 1] for of_row in labels for label in of_row]
         return list(zip(rows, ranked_selections(self._index, queries, rows, options), strict=True))
 
-    def prior(self, probabilities: np.ndarray, case: Case) -> np.ndarray:
-        yes = probabilities[case.row, case.options[0] // 2]
+    def shots(self, scored: Scored, number: int) -> list[Shot]:
+        probabilities = scored.probabilities[number]
+        members = ranked_members(probabilities, scored.sets[number])[0]
+        labels = Strategy().classes(probabilities[0], members, self.options)
+        (best,) = self._index.best(scored.similarity, [0], [[2 * label for label in labels]])
+        return [(row, option // 2) for row, option in best]
+
+    def prior(self, probabilities: np.ndarray, asked: RowQuestion) -> np.ndarray:
+        yes = probabilities[asked.row, asked.options[0] // 2]
         return np.array([yes, 1 - yes])
 
-    def update(self, probabilities: np.ndarray, case: Case, odds: np.ndarray) -> None:
-        probabilities[case.row, case.options[0] // 2] = odds[0]
+    def update(self, probabilities: np.ndarray, asked: RowQuestion, odds: np.ndarray) -> None:
+        probabilities[asked.row, asked.options[0] // 2] = odds[0]
 
-    def overrule(self, predictions: np.ndarray, case: Case, pick: int) -> None:
-        row, none = predictions[case.row], self.task.none
+    def overrule(self, predictions: np.ndarray, asked: RowQuestion, pick: int) -> None:
+        row, none = predictions[asked.row], self.task.none
         row[pick // 2] = pick % 2 == 0
         if none is not None:
             row[none] = row.sum() == row[none]
@@ -76,12 +86,12 @@ class LabelPrompter(Prompter):
     def true_option(self, y: np.ndarray, row: int, options: list[int]) -> int | None:
         return 0 if y[row, options[0] // 2] else 1
 
-    def match(self, case: Case, text: str) -> int | None:
+    def match(self, asked: RowQuestion, text: str) -> int | None:
         answer = self._matcher.match(text)
         if answer is None:
-            name = self._about_label(case.options)
+            name = self._about_label(asked.options)
             answer = LabelMatcher([name]).match(text)  # naming the label says yes
-        return None if answer is None else case.options[answer]
+        return None if answer is None else asked.options[answer]
 
     def _about_label(self, options: list[int]) -> str:
         return str(self.task.classes.values[options[0] // 2])

@@ -1,96 +1,168 @@
-"""A job's summary, as plain JSON values."""
+"""Counts over the rows of a job, and its summary as plain JSON values."""
 
-import math
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
 
 from shortlist.llm.usage import Usage
-from shortlist.model.model import Model
-from shortlist.model.task import Task
-from shortlist.pipeline.tally import Tally
-
-if TYPE_CHECKING:
-    from shortlist.pipeline.run import Plan
+from shortlist.model.model import Model, Scored
+from shortlist.pipeline.certifying import Certificate
+from shortlist.pipeline.deciding import TaskResult
+from shortlist.pipeline.weighing import Weighing
 
 _DRIFT_ALPHA = 0.02
-
-
-def summarise(
-    model: Model, plan: "Plan", tally: Tally, usage: Usage, llm: str | None
-) -> dict[str, Any]:
-    tasks = {task.name: _task_summary(model, task, plan, tally, llm) for task in model.tasks}
-    drifted = has_drifted(model, tally)
-    warnings = [DRIFT_WARNING] if drifted else []
-    warnings += [
-        f"{name}: {task['max_error']['text']}"
-        for name, task in tasks.items()
-        if task["max_error"] and task["max_error"]["threshold"] is None
-    ]
-    return {
-        "rows": tally["rows"]["all"],
-        "llm": llm,
-        "calls": usage.calls,
-        "weighing_calls": plan.weighing_calls,
-        "requests": usage.requests,
-        "cached": usage.cached,
-        "prompt_tokens": usage.prompt_tokens,
-        "reply_tokens": usage.reply_tokens,
-        "cost": usage.cost,
-        "drift": drifted,
-        "tasks": tasks,
-        "notes": list(usage.notes),
-        "warnings": warnings,
-    }
-
-
 DRIFT_WARNING = (
     "These texts show drift: they score lower than the calibration rows did, so the stated "
     "coverage may not hold. Label a random sample of them, and run `shortlist calibrate` on it."
 )
 
 
-def has_drifted(model: Model, tally: Tally) -> bool:
-    tests = [(model.familiarity, tally.bins("familiarity"))] + [
-        (task.calibration.drift, tally.bins((task.name, "drift")))
-        for task in model.tasks
-        if task.calibration is not None
-    ]
-    rows = tally["rows"]["with_text"]
-    return any(test.drifted(bins, rows, _DRIFT_ALPHA / len(tests)) for test, bins in tests)
+class TaskSummary(TypedDict):
+    coverage: float | None
+    guarantee: str
+    mean_set_size: float | None
+    empty_set_share: float | None
+    asked: int
+    skipped: dict[str, int]
+    from_llm: int
+    changed_by_llm: int
+    failures: dict[str, int]
+    mean_prompt_chars: float | None
+    prompt_chars_per_row: float | None
+    cut_share: float | None
+    review_share: float | None
+    review_reasons: dict[str, int]
+    unreviewed_error: float | None  # on the calibration rows that would pass
+    unreviewed_rows: int | None  # how many those are
+    weighing: dict[str, Any] | None  # the fields of `Weighing`, and "text"
+    max_error: dict[str, Any] | None  # those of `Certificate`, and "text"
+    no_evidence_share: NotRequired[float | None]
 
 
-def _task_summary(
-    model: Model, task: Task, plan: "Plan", tally: Tally, llm: str | None
-) -> dict[str, Any]:
-    counts, report = tally[task.name, "counts"], model.report["tasks"][task.name]
+class Summary(TypedDict):
+    rows: int
+    llm: str | None
+    calls: int
+    weighing_calls: int
+    requests: int
+    cached: int
+    prompt_tokens: int
+    reply_tokens: int
+    cost: float | None
+    drift: bool
+    tasks: dict[str, TaskSummary]
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass
+class Tally:
+    """Named counters: "rows" and "familiarity", and (task, kind) for each task's. They add up."""
+
+    counters: defaultdict[object, Counter] = field(default_factory=lambda: defaultdict(Counter))
+
+    def __getitem__(self, name: object) -> Counter:
+        return self.counters[name]
+
+    def count(self, model: Model, scored: Scored, results: Sequence[TaskResult]) -> None:
+        present = ~scored.blank
+        self["rows"].update(all=len(present), with_text=int(present.sum()))
+        self._bin("familiarity", model.familiarity.count_below(scored.nearest[present]))
+        for own in results:
+            task, sizes = own.task, own.sets.sum(axis=1)[present]
+            sent = [asked for asked, _ in own.exchanges if asked.fits]
+            changed = (task.predict(own.scored) != own.predictions).T
+            self[task.name, "counts"].update(
+                set_members=int(sizes.sum()),
+                empty_sets=int((sizes == 0).sum()),
+                questions=len(sent),
+                prompt_chars=sum(len(asked.question.prompt) for asked in sent),
+                cut=sum(asked.cut for asked in sent),
+                asked=len({asked.row for asked in sent}),
+                from_llm=int(own.from_llm.sum()),
+                changed=int((np.atleast_2d(changed).any(axis=0) & own.from_llm).sum()),
+            )
+            self[task.name, "failures"].update(filter(None, own.failures.tolist()))
+            self[task.name, "reasons"].update(filter(None, own.reasons.tolist()))
+            if task.calibration is not None:
+                top = own.scored.max(axis=1)[present]
+                self._bin((task.name, "drift"), task.calibration.drift.count_below(top))
+
+    def shows_drift(self, model: Model) -> bool:
+        tests = [(model.familiarity, self["familiarity"])] + [
+            (task.calibration.drift, self[task.name, "drift"])
+            for task in model.tasks
+            if task.calibration is not None
+        ]
+        rows, alpha = self["rows"]["with_text"], _DRIFT_ALPHA / len(tests)
+        return any(
+            test.drifted(np.array([bins[n] for n in sorted(bins)]), rows, alpha)
+            for test, bins in tests
+        )
+
+    def _bin(self, name: object, counts: np.ndarray) -> None:
+        self[name].update(dict(enumerate(counts.tolist())))
+
+
+def summarise(
+    model: Model,
+    tally: Tally,
+    usage: Usage,
+    llm: str | None,
+    weighings: Mapping[str, Weighing],
+    weighing_calls: int,
+    certificates: Mapping[str, Certificate],
+) -> Summary:
+    drifted = tally.shows_drift(model)
+    tasks, warnings = {}, [DRIFT_WARNING] if drifted else []
     rows, with_text = tally["rows"]["all"], tally["rows"]["with_text"]
-    reasons = tally[task.name, "reasons"]
-    weighing, certificate = plan.weighings.get(task.name), plan.certificates.get(task.name)
-    has_sets = task.calibration is not None
-    return {
-        "coverage": report["coverage"],
-        "guarantee": report["guarantee"],
-        "mean_set_size": _ratio(counts["set_members"], with_text) if has_sets else None,
-        "empty_set_share": _ratio(counts["empty_sets"], with_text) if has_sets else None,
-        "asked": counts["asked"],
-        "skipped": dict(+tally[task.name, "skipped"]),
-        "from_llm": counts["from_llm"],
-        "changed_by_llm": counts["changed"],
-        "failures": dict(tally[task.name, "failures"]),
-        "mean_prompt_chars": _ratio(counts["prompt_chars"], counts["questions"]),
-        "prompt_chars_per_row": _ratio(counts["prompt_chars"], rows),
-        "cut_share": _ratio(counts["cut"], counts["questions"]),
-        "review_share": _ratio(reasons.total(), rows),
-        "review_reasons": dict(reasons),
-        "unreviewed_error": certificate.error if certificate else report.get("unreviewed_error"),
-        "weighing": weighing and asdict(weighing) | {"text": weighing.in_words(str(llm))},
-        "max_error": certificate
-        and asdict(certificate)
-        | {
-            "threshold": certificate.threshold if math.isfinite(certificate.threshold) else None,
-            "text": certificate.in_words(_ratio(rows - reasons.total(), rows) or 0.0),
-        },
-    }
+    for name, report in model.report["tasks"].items():
+        counts, reasons = tally[name, "counts"], tally[name, "reasons"]
+        weighing, certificate = weighings.get(name), certificates.get(name)
+        with_sets = with_text if report["coverage"] else 0
+        bound = certificate.summary(1 - reasons.total() / max(1, rows)) if certificate else None
+        if bound and bound["threshold"] is None:
+            warnings.append(f"{name}: {bound['text']}")
+        tasks[name] = TaskSummary(
+            coverage=report["coverage"],
+            guarantee=report["guarantee"],
+            mean_set_size=_ratio(counts["set_members"], with_sets),
+            empty_set_share=_ratio(counts["empty_sets"], with_sets),
+            asked=counts["asked"],
+            skipped=dict(+tally[name, "skipped"]),
+            from_llm=counts["from_llm"],
+            changed_by_llm=counts["changed"],
+            failures=dict(tally[name, "failures"]),
+            mean_prompt_chars=_ratio(counts["prompt_chars"], counts["questions"]),
+            prompt_chars_per_row=_ratio(counts["prompt_chars"], rows),
+            cut_share=_ratio(counts["cut"], counts["questions"]),
+            review_share=_ratio(reasons.total(), rows),
+            review_reasons=dict(reasons),
+            unreviewed_error=certificate.error if certificate else report.get("unreviewed_error"),
+            unreviewed_rows=certificate.passed if certificate else report.get("unreviewed_rows"),
+            weighing=weighing.summary(str(llm)) if weighing else None,
+            max_error=bound,
+        )
+        if counts["evidence_sought"]:
+            tasks[name]["no_evidence_share"] = _ratio(counts["no_evidence"], with_text)
+    return Summary(
+        rows=rows,
+        llm=llm,
+        calls=usage.calls,
+        weighing_calls=weighing_calls,
+        requests=usage.requests,
+        cached=usage.cached,
+        prompt_tokens=usage.prompt_tokens,
+        reply_tokens=usage.reply_tokens,
+        cost=usage.cost,
+        drift=drifted,
+        tasks=tasks,
+        notes=list(usage.notes),
+        warnings=warnings,
+    )
 
 
 def _ratio(count: int, total: int) -> float | None:

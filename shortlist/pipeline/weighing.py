@@ -1,18 +1,23 @@
 """How much an LLM's reply counts: learnt on doubtful training rows, scored out of fold."""
 
+import hashlib
+import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
 from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shortlist.model.model import Model
 from shortlist.model.task import Task
-from shortlist.pipeline.prompter import Answer, Case, Prompter
-from shortlist.prompting.fusion import Fusion, fit_fusion
-from shortlist.retrievers.strategies import Queries
+from shortlist.options import PromptOptions
+from shortlist.pipeline.fusion import Fusion, fit_fusion
+from shortlist.pipeline.prompter import Answer, Prompter, RowQuestion
+
+if TYPE_CHECKING:
+    from shortlist.llm.client import LLM
 
 # After so many calls, stop below the first z or above the second. The last look decides. Together
 # the looks give a useless LLM a weight less than 5% of the time.
@@ -20,7 +25,18 @@ LOOKS = ((60, -1.0, 4.0), (120, -0.5, 4.0), (180, 0.0, 4.0), (240, 0.5, 4.0), (3
 MOST_CALLS = LOOKS[-1][0]
 _ROWS_AT_ONCE = 128
 
-QueryMaker = Callable[[Sequence[str], np.ndarray, np.ndarray, np.ndarray], Queries]
+_MAY_PASS = {"timeout", "server_error", "truncated"}
+# Every key starts from these, in this order, so that stored weights are still found when an option
+# is added. Those that change a weight then take their own values.
+_KEYED_OPTIONS = {
+    **dict.fromkeys(["strategy", "shots", "shot_order", "top_k", "max_classes"]),
+    **dict.fromkeys(["max_prompt_tokens", "template", "reply"]),
+    "decision": "fused",
+    "ask": "all",
+    "max_error": None,
+}
+
+Answered = list[tuple[RowQuestion, Answer]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +54,15 @@ class Weighing:
     def fusion(self) -> Fusion:
         return Fusion(self.weight, self.sharpness)
 
-    def in_words(self, llm: str) -> str:
+    @property
+    def spoilt(self) -> bool:
+        """By failures that may pass, so that it is not worth keeping."""
+        return bool(_MAY_PASS & set(self.failures))
+
+    def summary(self, llm: str) -> dict[str, Any]:
+        return asdict(self) | {"text": self._in_words(llm)}
+
+    def _in_words(self, llm: str) -> str:
         if not self.questions:
             return f"No training row is doubtful enough to weigh {llm} on, so it has no weight."
         failed = ", ".join(f"{count} {kind}" for kind, count in self.failures.items())
@@ -56,81 +80,88 @@ class Weighing:
         ) + (caveat if min(self.accuracy_gain, self.macro_f1_gain) < 0 else "")
 
 
-class Trial:
-    """The questions that weigh an LLM on one task, in a fixed random order."""
+def weight_key(prompter: Prompter, llm: "LLM") -> str:
+    """A hash of all that a weight depends on."""
+    options, calibration = dict(_KEYED_OPTIONS), prompter.task.calibration
+    for name, declared in PromptOptions.declared().items():
+        value = getattr(prompter.options, name)
+        if declared.changes_weight and (name in options or value != getattr(PromptOptions, name)):
+            options[name] = value
+    parts = [
+        prompter.model.fingerprint,
+        prompter.task.name,
+        calibration and [calibration.coverage, calibration.method],
+        [llm.identity, llm.options.context_window],
+        options,
+        prompter.template.source,
+    ]
+    text = json.dumps(parts, default=lambda own: [type(own).__qualname__, repr(vars(own))])
+    return hashlib.sha256(text.encode()).hexdigest()
 
-    def __init__(self, model: Model, prompter: Prompter, make_queries: QueryMaker) -> None:
-        self._model, self._prompter, self._make_queries = model, prompter, make_queries
-        self._task, self._tuning = prompter.task, prompter.task.tuning
-        self._doubtful = prompter.doubtful(
-            self._tuning.probabilities, self._task.tuning_sets, math.inf
-        )
 
-    def cases(self) -> Iterator[Case]:
-        """Only questions with a right answer among several options, since others say nothing."""
-        model, tuning = self._model, self._tuning
-        doubtful = np.unique(np.nonzero(self._doubtful)[0])
-        distinct = np.unique(model.groups[tuning.rows[doubtful]], return_index=True)[1]
-        doubtful = doubtful[np.sort(distinct)]
-        for start in range(0, len(doubtful), _ROWS_AT_ONCE):
-            rows = doubtful[start : start + _ROWS_AT_ONCE]
-            texts = [model.texts[row] for row in tuning.rows[rows]]
-            similarity = model.scorer.score(texts).similarity
-            queries = self._make_queries(
-                texts, tuning.probabilities[rows], self._task.tuning_sets[rows], similarity
-            )
-            queries.merit[
-                model.groups[tuning.rows[rows], None] == model.groups[model.pool]
-            ] = -np.inf
-            selected = [
-                (row, selection)
-                for row, selection in self._prompter.select(queries, self._doubtful[rows])
-                if len(selection.classes) > 1
-                and self._prompter.true_option(tuning.truth.y, rows[row], selection.classes)
-                is not None
-            ]
-            for case in self._prompter.build(queries, selected):
-                yield case.at(int(rows[case.row]))
+def weighing_questions(prompter: Prompter, offline: bool = False) -> Iterator[RowQuestion]:
+    """In a fixed random order, and only those with a right answer among several options."""
+    model, tuning, sets = prompter.model, prompter.task.tuning, prompter.task.tuning_sets
+    wanted = prompter.doubtful(tuning.probabilities, sets, math.inf)
+    doubtful = np.unique(np.nonzero(wanted)[0])
+    distinct = np.unique(model.groups[tuning.rows[doubtful]], return_index=True)[1]
+    doubtful = doubtful[np.sort(distinct)]
+    for start in range(0, len(doubtful), _ROWS_AT_ONCE):
+        rows = doubtful[start : start + _ROWS_AT_ONCE]
+        texts = [model.texts[row] for row in tuning.rows[rows]]
+        similarity = model.scorer.score(texts).similarity
+        queries = prompter.queries(texts, tuning.probabilities[rows], sets[rows], similarity)
+        repeats = model.groups[tuning.rows[rows], None] == model.groups[model.pool]
+        queries.similarity[repeats] = -np.inf
+        selected = [
+            (row, selection)
+            for row, selection in prompter.select(queries, wanted[rows])
+            if len(selection.classes) > 1
+            and prompter.true_option(tuning.truth.y, rows[row], selection.classes) is not None
+        ]
+        for asked in prompter.build(queries, selected, offline):
+            yield asked.at(int(rows[asked.row]))
 
-    def run(self, ask: Callable[[list[Case]], list[Answer]]) -> Weighing:
-        pending = self.cases()
-        asked: list[tuple[Case, Answer]] = []
-        for calls, futile_below, proven_above in LOOKS:
-            cases = list(islice(pending, calls - len(asked)))
-            asked += zip(cases, ask(cases), strict=True)
-            fusion, z = self._fit(asked)
-            if len(asked) < calls or not futile_below < z < proven_above:
-                break
-        failures = dict(Counter(answer.failure for _, answer in asked if answer.failure))
-        if z < LOOKS[-1][2]:
-            return Weighing(z=z, questions=len(asked), failures=failures)
-        gains = self._gains(asked, fusion)
-        return Weighing(fusion.weight, fusion.sharpness, z, len(asked), *gains, failures)
 
-    def _fit(self, asked: list[tuple[Case, Answer]]) -> tuple[Fusion, float]:
-        priors, evidence, truths = [], [], []
-        for case, answer in asked:
-            truth = self._prompter.true_option(self._tuning.truth.y, case.row, case.options)
-            if answer.evidence is not None and truth is not None:
-                priors.append(self._prompter.prior(self._tuning.probabilities, case))
-                evidence.append(answer.evidence)
-                truths.append(truth)
-        return fit_fusion(priors, evidence, truths)
+def weigh(prompter: Prompter, ask: Callable[[list[RowQuestion]], list[Answer]]) -> Weighing:
+    """A sequential test of whether the LLM's evidence improves on the scorer."""
+    pending, answered = weighing_questions(prompter), Answered()
+    for calls, futile_below, proven_above in LOOKS:
+        questions = list(islice(pending, calls - len(answered)))
+        answered += zip(questions, ask(questions), strict=True)
+        fusion, z = _fit(prompter, answered)
+        if len(answered) < calls or not futile_below < z < proven_above:
+            break
+    failures = dict(Counter(answer.failure for _, answer in answered if answer.failure))
+    if z < LOOKS[-1][2]:
+        return Weighing(z=z, questions=len(answered), failures=failures)
+    gains = _gains(prompter, answered, fusion)
+    return Weighing(fusion.weight, fusion.sharpness, z, len(answered), *gains, failures)
 
-    def _gains(self, asked: list[tuple[Case, Answer]], fusion: Fusion) -> tuple[float, float]:
-        """Rows are drawn until the last one asked, so those up to it are a uniform sample."""
-        scored = self._tuning.probabilities[: asked[-1][0].row + 1]
-        fused, truth = scored.copy(), self._tuning.truth[: len(scored)]
-        for case, answer in asked:
-            if answer.evidence is not None:
-                odds = fusion.posterior(self._prompter.prior(scored, case), answer.evidence)
-                self._prompter.update(fused, case, odds)
-        before, after = (self._task.predict(probabilities) for probabilities in (scored, fused))
-        accuracy = (
-            self._task.correct(after, truth).mean() - self._task.correct(before, truth).mean()
-        )
-        f1 = _macro_f1(self._task, truth.y, after) - _macro_f1(self._task, truth.y, before)
-        return float(accuracy), f1
+
+def _fit(prompter: Prompter, answered: Answered) -> tuple[Fusion, float]:
+    tuning, priors, evidence, truths = prompter.task.tuning, [], [], []
+    for asked, answer in answered:
+        truth = prompter.true_option(tuning.truth.y, asked.row, asked.options)
+        if answer.evidence is not None and truth is not None:
+            priors.append(prompter.prior(tuning.probabilities, asked))
+            evidence.append(answer.evidence)
+            truths.append(truth)
+    return fit_fusion(priors, evidence, truths)
+
+
+def _gains(prompter: Prompter, answered: Answered, fusion: Fusion) -> tuple[float, float]:
+    """Rows are drawn until the last one asked, so those up to it are a uniform sample."""
+    task = prompter.task
+    scored = task.tuning.probabilities[: answered[-1][0].row + 1]
+    fused, truth = scored.copy(), task.tuning.truth[: len(scored)]
+    for asked, answer in answered:
+        if answer.evidence is not None:
+            odds = fusion.posterior(prompter.prior(scored, asked), answer.evidence)
+            prompter.update(fused, asked, odds)
+    before, after = task.predict(scored), task.predict(fused)
+    accuracy = task.correct(after, truth).mean() - task.correct(before, truth).mean()
+    return float(accuracy), _macro_f1(task, truth.y, after) - _macro_f1(task, truth.y, before)
 
 
 def _macro_f1(task: Task, y: np.ndarray, predictions: np.ndarray) -> float:

@@ -11,7 +11,7 @@ Shot = tuple[int, int]
 
 
 class ShotIndex:
-    """One task's pool of examples. `merit` arrays are (queries, pool); -inf bars an example.
+    """One task's pool of examples. `similarity` arrays are (queries, pool); -inf bars an example.
 
     In a multi-label task, class 2·l holds the examples of label l and 2·l + 1 the others.
     """
@@ -31,12 +31,12 @@ class ShotIndex:
         return self._members[class_]
 
     def best(
-        self, merit: np.ndarray, rows: Sequence[int], wanted: Sequence[Sequence[int]]
+        self, similarity: np.ndarray, rows: Sequence[int], wanted: Sequence[Sequence[int]]
     ) -> list[list[Shot]]:
         """For each of `rows`, the shots of its wanted classes: class by class, best first."""
         counts = np.array([len(classes) for classes in wanted], dtype=np.intp)
         classes = np.fromiter(chain.from_iterable(wanted), np.intp)
-        starts = np.repeat(np.asarray(rows, dtype=np.intp), counts) * merit.shape[1]
+        starts = np.repeat(np.asarray(rows, dtype=np.intp), counts) * similarity.shape[1]
         distinct, numbers = np.unique(classes, return_inverse=True)
         members = [self._members_of(class_) for class_ in distinct.tolist()]
         # Classes of like size are searched together, padded to a power of two.
@@ -49,7 +49,7 @@ class ShotIndex:
                 line[: len(members[number])] = members[number]
             pairs = np.flatnonzero(widths[numbers] == width)
             columns = table[np.searchsorted(alike, numbers[pairs])]
-            block, each = merit.take(starts[pairs, None] + columns), np.arange(len(pairs))
+            block, each = similarity.take(starts[pairs, None] + columns), np.arange(len(pairs))
             block[columns < 0] = -np.inf
             for place in range(SHOTS_PER_CLASS):
                 best = each, block.argmax(axis=1)
@@ -60,9 +60,9 @@ class ShotIndex:
         ends = np.searchsorted(pairs, np.cumsum(counts)).tolist()
         return [shots[start:end] for start, end in pairwise([0, *ends])]
 
-    def nearest(self, merit: np.ndarray, count: int) -> list[Shot]:
+    def nearest(self, similarity: np.ndarray, count: int) -> list[Shot]:
         """One query's best examples, whatever their class."""
-        merit = np.where(self._y >= 0, merit, -np.inf)
-        best = np.argsort(-merit, kind="stable")[:count]
-        best = best[merit[best] > -np.inf]
+        similarity = np.where(self._y >= 0, similarity, -np.inf)
+        best = np.argsort(-similarity, kind="stable")[:count]
+        best = best[similarity[best] > -np.inf]
         return list(zip(self._pool[best].tolist(), self._y[best].tolist(), strict=True))

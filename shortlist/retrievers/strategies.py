@@ -3,17 +3,18 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 
+from shortlist.conformal.single import ranked_members
+from shortlist.errors import option_name, require_choice
 from shortlist.options import PromptOptions
 from shortlist.retrievers.shots import SHOTS_PER_CLASS, Shot, ShotIndex
 
 # Shown where the set is empty, or the model has no sets.
 FALLBACK_CLASSES = 5
-STRATEGIES = ("conf", "all", "limit", "top-k", "nearest")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Queries:
     texts: Sequence[str]
     probabilities: np.ndarray
     sets: np.ndarray
-    merit: np.ndarray  # (texts, pool): how good a shot each example is
+    similarity: np.ndarray  # (texts, pool): how good a shot each example is; -inf bars it
     seed: int = 0
 
     def generator(self, row: int) -> np.random.Generator:
@@ -42,48 +43,89 @@ def text_generator(text: str, seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(text.encode())])
 
 
-def ranked_members(probabilities: np.ndarray, sets: np.ndarray) -> list[list[int]]:
-    """Each row's set, likeliest first."""
-    rows, columns = np.nonzero(sets)
-    ranked = columns[np.lexsort((-probabilities[rows, columns], rows))].tolist()
-    ends = np.cumsum(np.bincount(rows, minlength=len(sets))).tolist()
-    return [ranked[start:end] for start, end in pairwise([0, *ends])]
+class Strategy:
+    """Two shots for each class of the set. For a strategy of your own, override `classes`."""
+
+    shortens = True  # a prompt that is too long may lose shots
+    shows_set = True  # a prompt with fewer classes than the set counts as cut
+
+    def classes(
+        self, probabilities: np.ndarray, members: list[int], options: PromptOptions
+    ) -> list[int]:
+        """The classes to show for one text, likeliest first. `members` are those of its set."""
+        return (members or likeliest(probabilities, FALLBACK_CLASSES))[: options.max_classes]
+
+    def select(
+        self, index: ShotIndex, queries: Queries, rows: list[int], options: PromptOptions
+    ) -> list[Selection]:
+        """The classes and shots for each of `rows`."""
+        probabilities = queries.probabilities[rows]
+        sets = zip(probabilities, ranked_members(probabilities, queries.sets[rows]), strict=True)
+        return ranked_selections(index, queries, rows, [self.classes(*s, options) for s in sets])
 
 
-def select(
-    index: ShotIndex, queries: Queries, rows: Sequence[int], settings: PromptOptions
-) -> list[Selection]:
-    """The classes and shots for each of `rows`."""
-    if settings.strategy == "nearest":
-        count = settings.top_k * SHOTS_PER_CLASS
-        nearest = [index.nearest(queries.merit[row], count) for row in rows]
-        return [_unranked(queries, row, shots) for row, shots in zip(rows, nearest, strict=True)]
-    if settings.strategy == "top-k":
-        shortlists = [_likeliest(queries.probabilities[row], settings.top_k) for row in rows]
-        return ranked_selections(index, queries, rows, shortlists)
-    if settings.strategy == "all":
+class TopK(Strategy):
+    shows_set = False
+
+    def classes(
+        self, probabilities: np.ndarray, members: list[int], options: PromptOptions
+    ) -> list[int]:
+        return likeliest(probabilities, options.top_k)
+
+
+class AllClasses(Strategy):
+    shortens = shows_set = False
+
+    def select(
+        self, index: ShotIndex, queries: Queries, rows: list[int], options: PromptOptions
+    ) -> list[Selection]:
         return _shuffled(index, queries, rows, [None] * len(rows))
-    members = ranked_members(queries.probabilities[rows], queries.sets[rows])
-    shortlists = [
-        (classes or _likeliest(queries.probabilities[row], FALLBACK_CLASSES))[
-            : settings.max_classes
-        ]
-        for row, classes in zip(rows, members, strict=True)
-    ]
-    conf = ranked_selections(index, queries, rows, shortlists)
-    if settings.strategy == "limit":
-        return _shuffled(index, queries, rows, [len(selection.shots) for selection in conf])
-    return conf
+
+
+class Limit(Strategy):
+    shows_set = False
+
+    def select(
+        self, index: ShotIndex, queries: Queries, rows: list[int], options: PromptOptions
+    ) -> list[Selection]:
+        counts = [len(conf.shots) for conf in super().select(index, queries, rows, options)]
+        return _shuffled(index, queries, rows, counts)
+
+
+class Nearest(Strategy):
+    shows_set = False
+
+    def select(
+        self, index: ShotIndex, queries: Queries, rows: list[int], options: PromptOptions
+    ) -> list[Selection]:
+        count = options.top_k * SHOTS_PER_CLASS
+        return [_unranked(queries, r, index.nearest(queries.similarity[r], count)) for r in rows]
+
+
+STRATEGIES = {
+    "conf": Strategy(),
+    "all": AllClasses(),
+    "limit": Limit(),
+    "top-k": TopK(),
+    "nearest": Nearest(),
+}
+
+
+def make_strategy(spec: str | Strategy) -> Strategy:
+    if isinstance(spec, Strategy):
+        return spec
+    require_choice(option_name("strategy"), spec, STRATEGIES)
+    return STRATEGIES[spec]
 
 
 def ranked_selections(
     index: ShotIndex, queries: Queries, rows: Sequence[int], shortlists: list[list[int]]
 ) -> list[Selection]:
-    found = index.best(queries.merit, rows, shortlists)
+    found = index.best(queries.similarity, rows, shortlists)
     return [Selection(*pair, True) for pair in zip(shortlists, found, strict=True)]
 
 
-def _likeliest(probabilities: np.ndarray, count: int) -> list[int]:
+def likeliest(probabilities: np.ndarray, count: int) -> list[int]:
     ranked = np.argsort(-probabilities, kind="stable")[:count]
     return ranked[probabilities[ranked] > 0].tolist()
 
@@ -94,7 +136,7 @@ def _shuffled(
     """The first `counts` of every class's shots, in shuffled rounds of one shot a class."""
     classes = range(queries.probabilities.shape[1])
     selections = []
-    found = index.best(queries.merit, rows, [classes] * len(rows))
+    found = index.best(queries.similarity, rows, [classes] * len(rows))
     for row, examples, count in zip(rows, found, counts, strict=True):
         places = queries.generator(row).random((len(classes), SHOTS_PER_CLASS)).tolist()
         rounds = [

@@ -89,7 +89,7 @@ def test_a_comma_inside_a_name_stays_or_is_asked_about():
 
 def test_joined_names_in_a_single_label_task_are_pointed_out():
     clf = ShortlistClassifier("lexical").fit(TEXTS, ["|".join(row) for row in LABELS])
-    assert any("--multi-label" in note for note in clf.report_["notes"])
+    assert any("multi_label=True" in note for note in clf.report_["notes"])
 
 
 def test_a_label_with_no_training_row_is_not_in_every_set():

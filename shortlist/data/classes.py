@@ -1,6 +1,5 @@
 """Each task's classes, found in the labelled rows."""
 
-import difflib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,56 +9,46 @@ from typing import Any
 
 import numpy as np
 
+from shortlist.data.dataset import Dataset
 from shortlist.data.label_cells import JOINER
-from shortlist.data.labels import MULTI_LABEL_TASK, Classes, Label, as_label, label_key
+from shortlist.data.labels import MULTI_LABEL_TASK, Classes, as_label, flat_labels, label_key
 from shortlist.data.texts import as_text
-from shortlist.errors import ShortlistError
-from shortlist.model.coverage import for_each_task
-from shortlist.model.model import Rows
-from shortlist.model.multi import encode_label_lists
-from shortlist.scorers.base import Target
+from shortlist.errors import ShortlistError, option_name
+from shortlist.options import FitOptions, for_each_task
 
 _SAYS_NOTHING = {"label", MULTI_LABEL_TASK, "class", "target", "y"}
-_VERDICTS = {"ok", "okay", "yes", "no", "correct", "incorrect", "right", "wrong", "✓", "✔", "?"}
 
 
 @dataclass(frozen=True)
 class Schema:
+    """What a task is about, before anything is learnt."""
+
     name: str
-    subject: str
+    subject: str  # what prompts call the task
     classes: Classes
     descriptions: list[str]
     multi_label: bool
-    none: int | None
+    none: int | None  # the "none of these" label
 
-    def target(self, labels: Sequence[Any]) -> Target:
+    def numbers(self, labels: Sequence[Any]) -> np.ndarray:
+        """Class numbers, negative if unknown; multi-label: (rows, classes) bool."""
         if self.multi_label:
-            y = encode_label_lists(self.classes, self.none, labels).y
-        else:
-            y = self.classes.encode(labels)
-        return Target(tuple(map(str, self.classes.values)), tuple(self.descriptions), y)
+            return self.classes.indicator(labels, self.none)[:, :-1].copy()
+        return self.classes.encode(labels)
 
 
-def find_schemas(
-    rows: Rows,
-    corrections: Rows,
-    *,
-    subjects: Any,
-    descriptions: Mapping[Any, Any] | None,
-    multi_label: bool,
-    columns: list[Label] | None,
-    none_label: Any,
-) -> tuple[list[Schema], list[str]]:
-    """The tasks, and notes on their labels. `columns` names a multi-label table's 0/1 columns."""
+def find_schemas(rows: Dataset, options: FitOptions) -> tuple[list[Schema], list[str]]:
+    """The tasks of these usable rows, and notes on their labels."""
     schemas, notes = [], []
-    names, none_label = list(rows.labels), as_label(none_label)
+    names, none_label = list(rows.labels), as_label(options.none_label)
+    multi_label, columns = rows.multi_label, rows.indicator_columns
     if none_label is not None and not multi_label:
-        raise ShortlistError(f"The none label {none_label!r} needs multi_label (--multi-label).")
-    for name, subject in zip(names, for_each_task("task", subjects, names, None), strict=True):
-        known, corrected = (_flat(part.labels[name], multi_label) for part in (rows, corrections))
-        spelling = {label_key(label): label for label in Classes.of(known, name)[0].values}
-        corrected = [spelling.get(label_key(label), label) for label in corrected]
-        classes, merged = Classes.of([*known, *corrected, *(columns or ()), none_label], name)
+        raise ShortlistError(
+            f"The none label {none_label!r} needs {option_name('multi_label', True)}."
+        )
+    for name, subject in zip(names, for_each_task("task", options.task, names), strict=True):
+        labels = flat_labels(rows.labels[name], multi_label)
+        classes, merged = Classes.of([*labels, *(columns or ()), none_label], name)
         if columns:  # a table's own order, so that predictions line up with it
             order = {label_key(column): place for place, column in enumerate(columns)}
             classes = Classes(
@@ -78,26 +67,21 @@ def find_schemas(
             f"{name}: {', '.join(map(repr, spellings))} are one class, spelt {spellings[0]!r}."
             for spellings in merged
         ]
-        notes += _lookalikes(name, classes) + _new_labels(name, spelling, corrected)
-        notes += [] if multi_label else _mixtures(name, classes)
+        notes += _lookalikes(name, classes) + ([] if multi_label else _mixtures(name, classes))
         if subject is None:
             subject = "" if name.lower() in _SAYS_NOTHING or name.isdigit() else name
         none = None if none_label is None else classes.number(none_label)
-        described = _descriptions(descriptions or {}, name, classes)
+        described = _descriptions(options.descriptions or {}, name, classes)
         schemas.append(
             Schema(name, " ".join(subject.split()), classes, described, multi_label, none)
         )
-    if descriptions and not any(chain.from_iterable(schema.descriptions for schema in schemas)):
+    if options.descriptions and not any(chain.from_iterable(s.descriptions for s in schemas)):
         raise ShortlistError(
-            f"No description matches a class: they start with {next(iter(descriptions))!r}, and "
-            f"the classes with {schemas[0].classes.values[0]!r}."
+            f"No description matches a class: they start with "
+            f"{next(iter(options.descriptions))!r}, and the classes with "
+            f"{schemas[0].classes.values[0]!r}."
         )
     return schemas, notes
-
-
-def _flat(column: Sequence[Any], multi_label: bool) -> list[Label]:
-    labels = chain.from_iterable(filter(None, column)) if multi_label else column
-    return [label for label in labels if label is not None]
 
 
 def _lookalikes(task: str, classes: Classes) -> list[str]:
@@ -123,24 +107,9 @@ def _mixtures(task: str, classes: Classes) -> list[str]:
     ]
     return [
         f"{task}: {label!r} is taken for one class. If rows have several labels, set "
-        "multi_label=True (--multi-label)."
+        f"{option_name('multi_label', True)}."
         for label in mixtures[:1]
     ]
-
-
-def _new_labels(task: str, spelling: dict[str, Label], corrected: list[Label]) -> list[str]:
-    notes = []
-    for key, label in {label_key(label): label for label in corrected}.items():
-        if key not in spelling:
-            if key in _VERDICTS:
-                raise ShortlistError(
-                    f"The corrections for {task!r} hold {label!r}, which is not a label. Write "
-                    "the true label there; to confirm a prediction, copy it."
-                )
-            nearest = difflib.get_close_matches(key, spelling, n=1, cutoff=0)
-            hint = f" The nearest known spelling is {spelling[nearest[0]]!r}." if nearest else ""
-            notes.append(f"{task}: the corrections add the new label {label!r}.{hint}")
-    return notes
 
 
 def _descriptions(given: Mapping[Any, Any], task: str, classes: Classes) -> list[str]:

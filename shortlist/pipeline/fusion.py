@@ -24,7 +24,7 @@ class Fusion:
     sharpness: float = 1.0
 
     @property
-    def reach(self) -> float:
+    def swing(self) -> float:
         """The largest lead, in log odds, that a reply can overturn."""
         return self.weight / self.sharpness
 

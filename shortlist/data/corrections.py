@@ -1,0 +1,189 @@
+"""A person's labels for chosen texts: how they are spelt, what they imply, and that they stand."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shortlist.data.dataset import Dataset, Origin
+from shortlist.data.duplicates import exact_groups, numbered, text_key, without_numbers
+from shortlist.data.labels import Classes, Label, flat_labels, label_key
+from shortlist.data.links import find_links
+from shortlist.data.split import Roles, one_of_each_group
+from shortlist.errors import ShortlistError
+
+NEW = "new:"
+# What people type in place of a label.
+_REMARKS = {
+    *("ok", "okay", "yes", "no", "correct", "incorrect", "right", "wrong", "✓", "✔", "?"),
+    *("x", "n/a", "na", "skip", "-", "--", "–", "—", "??", "unsure", "todo"),
+}
+
+
+def spelt_as_known(corrections: Dataset, known: Dataset, typed: bool = False) -> Dataset:
+    """The corrections with each label spelt as in `known`.
+
+    Where they were `typed` into a sheet, a slip is likelier than a new class, so one must be
+    announced as `new: NAME`.
+    """
+    labels = {}
+    for task, column in corrections.labels.items():
+        classes = Classes.of(flat_labels(known.labels[task], known.multi_label), task)[0].values
+        spelling = {
+            label_key(label): label for label in [*(known.indicator_columns or ()), *classes]
+        }
+        given = dict.fromkeys(flat_labels(column, known.multi_label))
+        announced = {label: str(label)[len(NEW) :].strip() for label in given if _announces(label)}
+        spelling = {label_key(name): name for name in announced.values() if name} | spelling
+        spelt = {
+            label: _spelt(announced.get(label) or label, spelling, task, typed)
+            if label_key(label) not in spelling
+            else spelling[label_key(label)]
+            for label in given
+        }
+        labels[task] = [
+            [spelt[label] for label in cell] if isinstance(cell, list) else spelt.get(cell)
+            for cell in column
+        ]
+    return replace(corrections, labels=labels)
+
+
+def _announces(label: Label) -> bool:
+    return label_key(label).startswith(NEW)
+
+
+def _spelt(label: Label, spelling: dict[str, Label], task: str, typed: bool) -> Label:
+    key = label_key(label)
+    if key in spelling:
+        return spelling[key]
+    # A spreadsheet drops the zeros of a code such as 007 or 1.10.
+    number = _as_number(key)
+    codes = [known for own, known in spelling.items() if _as_number(own) == number]
+    if number is not None and len(codes) == 1:
+        return codes[0]
+    if key in _REMARKS:
+        raise ShortlistError(
+            f"The corrections for {task!r} hold {label!r}, which is not a label. Write the true "
+            "label there, copy the prediction to confirm it, or leave the cell blank."
+        )
+    if typed:
+        raise ShortlistError(
+            f"The corrections for {task!r} hold {label!r}, which is not a known label."
+            f"{nearest_spelling(label, list(spelling.values()))} To add a class, write "
+            f"'{NEW} {label}' in one of its cells."
+        )
+    return label
+
+
+def _as_number(key: str) -> float | None:
+    return float(key) if key.replace(".", "", 1).isdecimal() else None
+
+
+def nearest_spelling(label: Label, known: Sequence[Label]) -> str:
+    """A sentence for a message, with its leading space; "" if nothing is known."""
+    spelling = {label_key(each): each for each in known}
+    nearest = difflib.get_close_matches(label_key(label), spelling, n=1, cutoff=0)
+    return f" The nearest known spelling is {spelling[nearest[0]]!r}." if nearest else ""
+
+
+def added_labels(corrections: Dataset, known: Dataset) -> list[str]:
+    """A note for each class that the corrections add."""
+    notes = []
+    for task, column in corrections.labels.items():
+        old = list(dict.fromkeys(flat_labels(known.labels[task], known.multi_label)))
+        keys = set(map(label_key, old))
+        notes += [
+            f"{task}: the corrections add the new label {label!r}.{nearest_spelling(label, old)}"
+            for label in dict.fromkeys(flat_labels(column, known.multi_label))
+            if label_key(label) not in keys
+        ]
+    return notes
+
+
+def corrected(rows: Dataset, corrections: Dataset) -> tuple[Dataset, Dataset]:
+    """All rows with the corrections in force, and the corrections: one a text, the last winning.
+
+    A text that is among `rows` already gets the new label there, and so keeps its role. Training on
+    a calibration row would leak, and dropping it would remove the hard rows. Other texts are added.
+    """
+    if not len(corrections):
+        return rows, corrections
+    groups = exact_groups(corrections.texts + rows.texts)
+    own, of_rows = groups[: len(corrections)], groups[len(corrections) :]
+    merged = corrections.take(np.unique(own, return_index=True)[1])
+    for task, column in corrections.labels.items():
+        for group, label in zip(own.tolist(), column, strict=True):
+            if label is not None:
+                merged.labels[task][group] = label
+    merged = replace(
+        _with_implied(merged, rows), origins=np.full(len(merged), Origin.CORRECTION, np.int8)
+    )
+    labels = {task: list(column) for task, column in rows.labels.items()}
+    for row in np.flatnonzero(of_rows < len(merged)).tolist():
+        for task, column in merged.labels.items():
+            if (label := column[of_rows[row]]) is not None:
+                labels[task][row] = label
+    added = merged.take(np.setdiff1d(np.arange(len(merged)), of_rows))
+    return replace(rows, labels=labels) + added, merged
+
+
+def _with_implied(corrections: Dataset, rows: Dataset) -> Dataset:
+    """A blank category becomes the one that the corrected fine label usually has."""
+    if rows.multi_label or len(rows.labels) < 2:
+        return corrections
+    both = rows.take(one_of_each_group(rows.groups("exact"), np.arange(len(rows)), 0)) + corrections
+    codes, tasks = both.label_codes(), list(rows.labels)
+    labels = {task: list(column) for task, column in corrections.labels.items()}
+    for link in find_links(list(codes.T), (codes.max(axis=0) + 1).tolist()):
+        coarse = labels[tasks[link.coarse]]
+        names = dict(zip(codes[:, link.coarse], both.labels[tasks[link.coarse]], strict=True))
+        usual, seen = link.pairs.argmax(axis=1), link.pairs.sum(axis=1)
+        for row, fine in enumerate(codes[-len(corrections) :, link.fine]):
+            if coarse[row] is None and fine >= 0 and seen[fine]:
+                coarse[row] = names[usual[fine]]
+    return replace(corrections, labels=labels)
+
+
+@dataclass(frozen=True)
+class KnownTexts:
+    """Texts whose labels are looked up, and not predicted."""
+
+    corrections: Dataset
+    # Calibration texts that came again and again. They will come once more, and never trained.
+    recurring: Dataset
+
+    @classmethod
+    def of(cls, corrections: Dataset, rows: Dataset, roles: Roles) -> "KnownTexts":
+        repeated = roles.calibration[np.bincount(roles.groups)[roles.groups[roles.calibration]] > 1]
+        if not len(repeated):
+            return cls(corrections, rows.take([]))
+        forms = numbered([without_numbers(text_key(text)) for text in rows.texts])
+        variants = np.unique(np.column_stack([forms, rows.label_codes()]), axis=0)[:, 0]
+        unanimous = (np.bincount(forms) > 1) & (np.bincount(variants) == 1)
+        return cls(corrections, rows.take(repeated[unanimous[forms[repeated]]]))
+
+    @cached_property
+    def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        def by_key(rows: Dataset, keys: list[str]) -> dict[str, Any]:
+            return dict(zip(keys, zip(*rows.labels.values(), strict=True), strict=True))
+
+        corrections, recurring = self.corrections, self.recurring
+        return (
+            by_key(corrections, [text_key(text) for text in corrections.texts]),
+            by_key(recurring, [without_numbers(text_key(text)) for text in recurring.texts]),
+        )
+
+    def find(self, texts: Sequence[str]) -> dict[int, dict[int, Any]]:
+        """For each task's number, the known labels by position in `texts`."""
+        exact, forms = self._labels
+        found: dict[int, dict[int, Any]] = defaultdict(dict)
+        for row, key in enumerate(map(text_key, texts) if exact or forms else ()):
+            labels = exact.get(key) or (forms and forms.get(without_numbers(key)))
+            for task, label in enumerate(labels or ()):
+                if label is not None:
+                    found[task][row] = label
+        return found
