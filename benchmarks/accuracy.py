@@ -13,7 +13,7 @@ import pandas as pd
 from common import FOOD_COVERAGE, plain_recipe, read_parts, run_parts, show, synthetic, timed
 
 from shortlist import ShortlistClassifier
-from shortlist.eval.evaluating import evaluate
+from shortlist.eval import evaluate
 
 FOOD_TASKS = list(FOOD_COVERAGE)
 FOLDS = 5

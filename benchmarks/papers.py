@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 from scipy.stats import binomtest
 
-from shortlist.eval import compare, figures
+from shortlist.eval import charts, compare
 from shortlist.eval.charts import figure
 
 COVERAGES = {"hazard-category": 0.95, "product-category": 0.95, "hazard": 0.8, "product": 0.5}
@@ -115,10 +115,10 @@ def thesis(data: pd.DataFrame, options: argparse.Namespace) -> None:
         ]
         print_table([split, "calibration", "test", "ε = 0.01", "ε = 0.05", "ε = 0.2"], rows)
     curves = found.curves[found.curves["method"] == "binary relevance"]
-    charts = figures.across_epsilon(curves, "split") | {
-        f"sizes-{epsilon}": chart for epsilon, chart in figures.set_sizes(curves, "split").items()
+    drawn = charts.across_epsilon(curves, "split") | {
+        f"sizes-{epsilon}": chart for epsilon, chart in charts.set_sizes(curves, "split").items()
     }
-    for name, chart in charts.items():
+    for name, chart in drawn.items():
         path = (options.figures or options.output) / f"jigsaw-{name.replace('_', '-')}.svg"
         path.write_text(chart + "\n", encoding="utf-8")
 

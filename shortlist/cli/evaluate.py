@@ -1,50 +1,39 @@
 """`shortlist evaluate`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from shortlist.cli.options import (
-    JsonOption,
-    LabelOption,
-    ModelArgument,
-    TextOption,
-    with_llm_options,
-)
-from shortlist.cli.printing import (
-    by_kind,
-    counted,
-    out,
-    percent,
-    print_facts,
-    print_json,
-    print_table,
-    say,
-)
+from shortlist.cli import options as flags
+from shortlist.cli import printing
+from shortlist.cli.printing import counted, out, percent, print_facts, say
 from shortlist.cli.progress import show_progress
 from shortlist.cli.summaries import print_llm_use, print_messages
 
 _MOST_CLASSES = 30
+_FIGURES = ["accuracy", "subset_accuracy", "macro_f1", "macro_precision", "macro_recall"]
+_FIGURES += ["label_accuracy", "mean_auc", "jaccard", "hamming_loss", "calibration_error"]
+_SPELT = {"macro_f1": "Macro-F1", "mean_auc": "Mean AUC"}
+_SETS = "mean size {mean_set_size:.2f}; {empty_set_share:.1%} empty"
+_LABEL_SETS = "; label-averaged efficiency {label_averaged_efficiency:.3f}; Jaccard "
+_LABEL_SETS += "{set_jaccard:.3f}; Hamming loss {set_hamming_loss:.4f}"
 
 
-@with_llm_options
+@flags.with_llm_options
 def evaluate(
-    model: ModelArgument,
-    labelled: Annotated[
-        str, typer.Argument(metavar="LABELLED", help="Labelled rows that the model never saw.")
-    ],
+    model: flags.ModelArgument,
+    labelled: Annotated[str, typer.Argument(metavar="LABELLED", help="Rows new to the model.")],
     parameters: dict[str, Any],
-    text: TextOption = None,
-    label: LabelOption = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")
-    ] = None,
-    as_json: JsonOption = False,
+    text: flags.TextOption = None,
+    label: flags.LabelOption = None,
+    report: Annotated[Path | None, flags.described("FILE", "Also write an HTML report.")] = None,
+    as_json: flags.JsonOption = False,
 ) -> None:
     """Measure a model on labelled rows: accuracy, coverage, review and each class."""
     from shortlist.classifier import load
-    from shortlist.eval import evaluating
+    from shortlist.eval import evaluate
     from shortlist.jobs.inputs import read_labelled, refuse_replacing
 
     if report:
@@ -52,9 +41,9 @@ def evaluate(
     classifier = load(model, **parameters)
     texts, labels, _ = read_labelled(labelled, classifier.model_, text, label)
     with show_progress() as progress:
-        summary = evaluating.evaluate(classifier, texts, labels, report=report, progress=progress)
+        summary: Any = evaluate(classifier, texts, labels, report=report, progress=progress)
     if as_json:
-        print_json(summary)
+        printing.print_json(summary)
     else:
         _print_summary(summary)
     print_messages(summary)
@@ -63,89 +52,60 @@ def evaluate(
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
-    left_out = f"; {summary['left_out']:,} with no text or no label left out"
-    heading = f"Evaluated on {counted(summary['rows'], 'row')}"
-    say(f"{heading}{left_out if summary['left_out'] else ''}.", "bold", out)
+    blank = summary["left_out"]
+    left_out = f"; {blank:,} with no text or no label left out" if blank else ""
+    say(f"Evaluated on {counted(summary['rows'], 'row')}{left_out}.", "bold", out)
     print_llm_use(summary, out)
     print_facts([(name, f"{score:.3f}") for name, score in summary["semeval"].items()], out)
     for name, task in summary["tasks"].items():
         say(f"\n{name}: {counted(task['rows'], 'row')}", "bold", out)
-        print_facts(_facts(task) + (_llm_facts(task) if summary["llm"] else []), out)
+        print_facts(_facts(task, bool(summary["llm"])), out)
         say(console=out)
         _print_classes(task["classes"], "mean_auc" in task)
 
 
-def _facts(task: dict[str, Any]) -> list[tuple[str, object]]:
-    def beside_scorer(key: str) -> str:
-        alone = task[f"scorer_{key}"]
-        return f"{task[key]:.3f}" + ("" if alone is None else f" (the scorer alone: {alone:.3f})")
-
-    multi_label, error = "mean_auc" in task, task["unreviewed_error"]
-    facts: list[tuple[str, object]] = [
-        ("Subset accuracy" if multi_label else "Accuracy", beside_scorer("accuracy")),
-        ("Macro-F1", beside_scorer("macro_f1")),
-        ("Macro precision", _figure(task["macro_precision"])),
-        ("Macro recall", _figure(task["macro_recall"])),
-    ]
-    if multi_label:
-        facts += [
-            ("Label accuracy", _figure(task["label_accuracy"])),
-            ("Mean AUC", _figure(task["mean_auc"])),
-            ("Jaccard", _figure(task["jaccard"])),
-            ("Hamming loss", f"{task['hamming_loss']:.4f}"),
-        ]
-    facts.append(("Guarantee", task["guarantee"]))
+def _facts(task: dict[str, Any], with_llm: bool) -> Iterator[tuple[str, object]]:
+    multi_label = "mean_auc" in task
+    for key in _FIGURES:
+        if key in task and not (multi_label and key == "accuracy"):
+            alone = task.get(f"scorer_{key.removeprefix('subset_')}")
+            beside = "" if alone is None else f" (the scorer alone: {alone:.3f})"
+            name = _SPELT.get(key, key.replace("_", " ").capitalize())
+            yield name, _figure(task[key], 4 if key == "hamming_loss" else 3) + beside
+    yield "Guarantee", task["guarantee"]
     if task["coverage"] is not None:
         held = "all their labels" if multi_label else "their label"
-        sets = f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.1%} empty"
-        if multi_label:
-            sets += (
-                f"; label-averaged efficiency {task['label_averaged_efficiency']:.3f}; Jaccard "
-                f"{task['set_jaccard']:.3f}; Hamming loss {task['set_hamming_loss']:.4f}"
-            )
-        facts += [("Coverage", f"{task['coverage']:.1%} of rows have {held} in the set")]
-        facts += [("Sets", sets)]
-    unseen = f"{task['unseen_share']:.1%} of rows, counted as wrong and as not covered"
-    rest = (
-        "" if error is None else f"; {error:.1%} of the other {task['unreviewed_rows']:,} are wrong"
-    )
-    return [
-        *facts,
-        ("Unseen labels", unseen if task["unseen_share"] else ""),
-        ("Calibration error", _figure(task["calibration_error"])),
-        ("Review", f"{task['review_share']:.1%} of rows{rest}"),
-        ("Error bound", task["max_error"] and task["max_error"]["text"]),
-    ]
-
-
-def _llm_facts(task: dict[str, Any]) -> list[tuple[str, object]]:
-    length = task["mean_prompt_chars"]
-    return [
-        ("Weight", task["weighing"] and task["weighing"]["text"]),
-        ("Asked", f"{counted(task['asked'], 'row')}; replies changed {task['changed_by_llm']:,}"),
-        ("Prompts", length and f"{length:,.0f} characters on average"),
-        ("Failures", by_kind(task["failures"]) or "none"),
-    ]
+        yield "Coverage", f"{task['coverage']:.1%} of rows have {held} in the set"
+        yield "Sets", (_SETS + (_LABEL_SETS if multi_label else "")).format_map(task)
+    if unseen := task["unseen_share"]:
+        yield "Unseen labels", f"{unseen:.1%} of rows, counted as wrong and as not covered"
+    error, others = task["unreviewed_error"], task["unreviewed_rows"]
+    rest = "" if error is None else f"; {error:.1%} of the other {others:,} are wrong"
+    yield "Review", f"{task['review_share']:.1%} of rows{rest}"
+    yield "Error bound", task["max_error"] and task["max_error"]["text"]
+    if with_llm:
+        length, changed = task["mean_prompt_chars"], task["changed_by_llm"]
+        yield "Weight", task["weighing"] and task["weighing"]["text"]
+        yield "Asked", f"{counted(task['asked'], 'row')}; replies changed {changed:,}"
+        yield "Prompts", length and f"{length:,.0f} characters on average"
+        yield "Failures", printing.by_kind(task["failures"]) or "none"
 
 
 def _print_classes(classes: list[dict[str, Any]], multi_label: bool) -> None:
     tested = [line for line in classes if line["support"] or multi_label]
     tested.sort(key=lambda line: -line["support"])
-    figures = ["precision", "recall", *(["accuracy"] if multi_label else ["f1"])]
-    shares = ["coverage", *(["promised"] if multi_label else [])]
-    print_table(
-        ["label", "support", *figures, *shares],
-        (
-            [line["label"], f"{line['support']:,}"]
-            + [_figure(line[key]) for key in figures]
-            + [percent(line[key]) for key in shares]
-            for line in tested[:_MOST_CLASSES]
-        ),
-        out,
+    figures = ["precision", "recall", "accuracy" if multi_label else "f1"]
+    shares = ["coverage", "promised"] if multi_label else ["coverage"]
+    rows = (
+        [line["label"], f"{line['support']:,}"]
+        + [_figure(line[key]) for key in figures]
+        + [percent(line[key]) for key in shares]
+        for line in tested[:_MOST_CLASSES]
     )
+    printing.print_table(["label", "support", *figures, *shares], rows, out)
     if (rest := len(tested) - _MOST_CLASSES) > 0:
         say(f"  ... and {rest:,} rarer ones; --json and --report have them all.", console=out)
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
+def _figure(value: float | None, places: int = 3) -> str:
+    return "-" if value is None else f"{value:.{places}f}"

@@ -55,16 +55,16 @@ class _WhichLLM(Options):
 
 def with_fit_options(command: Command) -> Command:
     """Add the flags of `FitOptions`. The command's `fit_options` gets those given, as typed."""
-    return _with_flags(command, [FitOptions], "fit_options", dict)
+    return with_flags(command, [FitOptions], "fit_options", dict)
 
 
 def with_llm_options(command: Command) -> Command:
     """Add the LLM and prompt flags. The command's `parameters` gets those given, for `load`."""
     groups = [_WhichLLM, LLMOptions, PromptOptions]
-    return _with_flags(command, groups, "parameters", _load_parameters)
+    return with_flags(command, groups, "parameters", _load_parameters)
 
 
-def _with_flags(
+def with_flags(
     command: Command, groups: list[type[Options]], receiver: str, collect: Callable[..., Any]
 ) -> Command:
     """Put the groups' options in the place of `receiver`, but for the command's own."""

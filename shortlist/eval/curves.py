@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from shortlist.conformal import multilabel
+from shortlist.data.dataset import Dataset
 from shortlist.eval.metrics import measure_sets
 from shortlist.eval.predictions import TrueLabels
-from shortlist.model.calibrating import score_rows
+from shortlist.model.calibrating import calibration_scores, score_rows
 from shortlist.model.model import Model
-from shortlist.model.model import Rows as Dataset
 from shortlist.model.task import Task, Truth
 
 _EPSILONS = (0.001, 0.002, 0.005, *(n / 100 for n in range(1, 10)), *(n / 40 for n in range(4, 21)))
@@ -28,9 +28,8 @@ def trace(
 ) -> pd.DataFrame:
     """A line for each task, method and ε (or k), measured on `rows`."""
     rows = np.random.default_rng(model.seed).permutation(rows)[:_MOST_ROWS]
-    held = score_rows(model.scorer, model.tasks, model.calibration_rows)
     test = score_rows(model.scorer, model.tasks, dataset.take(rows))
-    lines = []
+    held, lines = calibration_scores(model), []
     for number, task in enumerate(model.tasks):
         own, tested, known = labels[task.name], test.truths[number].labelled, held.truths[number]
         if not tested.any():
@@ -53,9 +52,8 @@ def _sets(
 ) -> Iterator[tuple[str, float, float, np.ndarray]]:
     """Each method with each ε or k, and the sets that it gives the `test` probabilities."""
     delta, shared = task.calibration.delta if task.calibration else None, multilabel.SharedThreshold
-    methods: dict[str, Any] = {}
     if task.multi_label:
-        methods = {
+        methods: dict[str, Any] = {
             "binary relevance": partial(multilabel.BinaryRelevance.fit, held, truth.y, delta=delta),
             "joint": partial(shared.joint, held, truth.y, delta=delta, unseen=truth.unseen),
             "instance reproduction": partial(shared.instance_reproduction, held, truth.y),
@@ -65,9 +63,8 @@ def _sets(
             methods["powerset"] = partial(multilabel.LabelPowerset.fit, held, truth.y, training_y=y)
     else:
         name = task.calibration.method if task.calibration else "lac"
-        methods["conformal"] = partial(
-            task.conformal_predictor, held, truth, method=name, delta=delta
-        )
+        fit = partial(task.conformal_predictor, held, truth, method=name, delta=delta)
+        methods = {"conformal": fit}
     possible = task.multi_label | (task.support > 0)
     for method, fit in methods.items() if len(held) else ():
         for epsilon in _EPSILONS if task.multi_label else _SINGLE_LABEL_EPSILONS:

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, hstack
 from scipy.stats import rankdata
 from sklearn.metrics import precision_recall_fscore_support
 
+from shortlist.eval.options import METRICS
 from shortlist.eval.predictions import Predictions
 
-METRICS = {"macro_f1": "macro-F1", "accuracy": "accuracy"}
 SEMEVAL_PAIRS = {"ST1": ("hazard-category", "product-category"), "ST2": ("hazard", "product")}
 _BINS = 10
 _FEW_ROWS = 100
@@ -141,9 +141,8 @@ def caution(rows: int) -> str:
 def _overlap(truth: csr_array, other: csr_array) -> tuple[float, float]:
     """The Jaccard index as a mean over rows, where two empty sets agree, and the Hamming loss."""
     both, one = (truth * other).sum(axis=1), (truth != other).sum(axis=1)
-    return np.where(one > 0, both / np.maximum(both + one, 1), 1).mean(), one.mean() / truth.shape[
-        1
-    ]
+    jaccard = np.where(one > 0, both / np.maximum(both + one, 1), 1)
+    return jaccard.mean(), one.mean() / truth.shape[1]
 
 
 def _ratio(count: float, total: float) -> float:

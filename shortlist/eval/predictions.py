@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from shortlist.data.dataset import Dataset
 from shortlist.data.labels import Classes, Label
 from shortlist.llm.backends.base import Reply
-from shortlist.model.model import Rows as Dataset
-from shortlist.pipeline.outcome import FIELDS
-from shortlist.pipeline.outcome import TaskOutcome as TaskResult
-from shortlist.pipeline.run import Run
+from shortlist.model.model import Model, batches
+from shortlist.pipeline.pipeline import Run
+from shortlist.pipeline.result import FIELDS, Result
+from shortlist.pipeline.weighing import Weighing
 from shortlist.scorers.base import Progress
 
 _CHUNK_ROWS = 2_048
@@ -33,7 +34,8 @@ class TrueLabels:
     @classmethod
     def of(cls, dataset: Dataset, task: Any) -> Self:
         """`task` is a model's, or a schema. Its classes come first, in its spelling."""
-        cells = dataset.labels[task.name]
+        pairs = zip(dataset.texts, dataset.labels[task.name], strict=True)
+        cells = [cell if text else None for text, cell in pairs]
         lists = [cell if task.multi_label or cell is None else [cell] for cell in cells]
         unseen = [label for row in lists for label in row or () if task.classes.number(label) < 0]
         classes = Classes(task.classes.values + Classes.of(unseen, task.name)[0].values)
@@ -41,6 +43,10 @@ class TrueLabels:
         numbers = [row and sorted({classes.number(label) for label in row}) for row in lists]
         rows = [None if n is None else [classes.values[c] for c in n or nothing] for n in numbers]
         return cls(classes, task.multi_label, rows)
+
+    def cells(self) -> list[Any]:
+        """As a dataset holds them."""
+        return [row if self.multi_label else row and row[0] for row in self.rows]
 
     def indicator(self, lists: Sequence[Sequence[Label] | None]) -> csr_array:
         """(rows, classes) of 0 and 1."""
@@ -65,6 +71,7 @@ class Predictions:
     classes: pd.DataFrame  # by class number: training rows, and what each label is promised
     probabilities: np.ndarray  # (rows, classes) for multi-label, and else with no columns
     sample: tuple[str, Reply] | None  # a prompt and its reply
+    weighings: list[Weighing]  # one a model
 
     @cached_property
     def truth(self) -> csr_array:
@@ -82,11 +89,36 @@ class Predictions:
     def correct(self) -> np.ndarray:
         return (self.truth != self.predicted).sum(axis=1) == 0
 
+    @property
+    def too_long(self) -> bool:
+        """Whether there were questions, for weighing or on these rows, and none could be sent."""
+        counts = [(each.questions, each.failures.get("too_long", 0)) for each in self.weighings]
+        asked, refused = np.sum([self.frame[["questions", "too_long"]].sum(), *counts], axis=0)
+        return 0 < asked == refused
+
     def predicting(self, labels: Sequence[list[Label]]) -> Self:
         """With other predictions. Those that change lose their confidence, and go to review."""
         frame = self.frame.assign(pred=pd.Series(labels, dtype=object))
         frame.loc[frame["pred"] != self.frame["pred"], ["confidence", "review"]] = np.nan, True
         return replace(self, frame=frame)
+
+    def with_failures_wrong(self) -> Self:
+        pairs = zip(self.frame["pred"], self.frame["failure"], strict=True)
+        return self.predicting([[] if failure else labels for labels, failure in pairs])
+
+    def by_min_max(self, model: Model, number: int, texts: list[str]) -> Self:
+        """The paper's rule: predict each class whose score is in the upper half of its row's range.
+
+        The scores are a classical or naive scorer's `margins`, and any other's probabilities.
+        """
+        scorer, values, labels = model.scorer.scorer, model.tasks[number].classes.values, []
+        trained = np.flatnonzero(model.scorer.trained[number])
+        margins = getattr(scorer, "margins", lambda batch: scorer.score(batch).probabilities)
+        for batch in batches([texts[row] for row in self.frame["row"]]):
+            scores = margins(batch)[number]
+            above = scores > (scores.min(axis=1) + scores.max(axis=1))[:, None] / 2
+            labels += [[values[c] for c in trained[row]] for row in above]
+        return self.predicting(labels)
 
 
 def pooled(parts: Sequence[Predictions]) -> Predictions:
@@ -98,56 +130,48 @@ def pooled(parts: Sequence[Predictions]) -> Predictions:
         pd.concat([part.classes for part in parts]).groupby(level=0).mean(),
         np.vstack([part.probabilities for part in parts]),
         next((part.sample for part in parts if part.sample), None),
+        list({id(each): each for part in parts for each in part.weighings}.values()),
     )
 
 
 def predict(
-    run: Run,
-    dataset: Dataset,
-    rows: np.ndarray,
-    labels: dict[str, TrueLabels],
-    progress: Progress,
-    step: str,
+    run: Run, dataset: Dataset, rows: np.ndarray, labels: dict[str, TrueLabels], progress: Progress
 ) -> dict[str, Predictions]:
     """Classify `rows`. Each task keeps those that have its label, and is left out with none."""
-    size = _CHUNK_ROWS_WITH_LLM if run.llm else _CHUNK_ROWS
+    llm, parts = run.pipeline.llm, []
+    size, name = (_CHUNK_ROWS_WITH_LLM, llm.name) if llm else (_CHUNK_ROWS, "the scorer alone")
     chunks = np.split(rows, range(size, len(rows), size))
-    results = run.stream([dataset.texts[row] for row in chunk] for chunk in chunks)
-    parts, done = [], 0
-    for chunk, result in zip(chunks, results, strict=True):
-        parts.append([_of_chunk(run, own, chunk, labels[own.task.name]) for own in result])
-        done += len(chunk)
-        progress(step, done, len(rows))
+    results = run.stream(dataset.take(chunk).texts for chunk in chunks)
+    for result, chunk in zip(results, chunks, strict=True):
+        parts.append([_of(run, result, n, chunk, own) for n, own in enumerate(labels.values())])
+        progress(f"Testing {name}", min(len(parts) * size, len(rows)), len(rows))
     found = zip(labels, map(pooled, zip(*parts, strict=True)), strict=True)
-    return {name: own for name, own in found if len(own.frame)}
+    return {task: own for task, own in found if len(own.frame)}
 
 
-def _of_chunk(run: Run, own: TaskResult, rows: np.ndarray, labels: TrueLabels) -> Predictions:
-    task = own.task
-    frame = pd.DataFrame({field: own.column(field, run.model) for field in FIELDS})
+def _of(run: Run, result: Result, number: int, rows: np.ndarray, labels: TrueLabels) -> Predictions:
+    own, task, width = result.tasks[number], result.model.tasks[number], len(labels.classes)
+    frame = pd.DataFrame({field: result.column(own, field) for field in FIELDS})
     frame["row"], frame["true"] = rows, [labels.rows[row] for row in rows]
-    frame[_COSTS] = [_costs(run, exchanges) for exchanges in own.by_row()]
-    columns = labels.classes.encode(task.classes.values)
-    classes = pd.DataFrame({"training_rows": 0}, index=range(len(labels.classes)))
-    classes.loc[columns, "training_rows"] = task.support
-    probabilities = np.zeros((len(rows), len(classes) if task.multi_label else 0), np.float32)
+    frame[_COSTS] = [_costs(run.pipeline.llm, exchanges) for exchanges in own.by_row()]
+    columns, known = labels.classes.encode(task.classes.values), frame["true"].notna().to_numpy()
+    classes = pd.DataFrame({"training_rows": np.bincount(columns, task.support, width)})
+    probabilities = np.zeros((known.sum(), width if task.multi_label else 0), np.float32)
     if task.multi_label:
-        probabilities[:, columns] = own.probabilities
-        promises = run.model.report["tasks"][task.name].get("labels") or []
-        numbers = labels.classes.encode([promise["label"] for promise in promises])
-        classes = classes.join(pd.DataFrame(promises, numbers, ["calibration_rows", "promised"]))
+        probabilities[:, columns] = own.probabilities[known]
+        stated = result.model.report["tasks"][task.name].get("labels") or []
+        numbers = labels.classes.encode([each["label"] for each in stated])
+        classes = classes.join(pd.DataFrame(stated, numbers, ["calibration_rows", "promised"]))
     else:
         frame["pred"] = [[label] for label in frame["pred"].tolist()]
     promised = task.calibration.coverage if task.calibration else np.nan
     sample = next(((q.question.prompt, reply) for q, reply in own.exchanges if q.fits), None)
-    known = frame["true"].notna().to_numpy()
-    return Predictions(labels, frame[known], promised, classes, probabilities[known], sample)
+    weighings = [each for name, each in run.pipeline.weighings.items() if name == task.name]
+    return Predictions(labels, frame[known], promised, classes, probabilities, sample, weighings)
 
 
-def _costs(run: Run, exchanges: list[tuple[Any, Reply]]) -> list[int]:
+def _costs(llm: Any, exchanges: list[tuple[Any, Reply]]) -> list[int]:
     """What a row would cost if no reply were on record."""
-    if not exchanges or (llm := run.llm) is None:
-        return [0] * len(_COSTS)
     sent = [(q.question.prompt, reply) for q, reply in exchanges if reply.failure != "too_long"]
     return [
         len(exchanges),

@@ -10,9 +10,9 @@ import pandas as pd
 
 from shortlist.errors import flag
 from shortlist.eval.experiment import Experiment
-from shortlist.eval.metrics import METRICS, caution, weighted
+from shortlist.eval.metrics import caution, weighted
+from shortlist.eval.options import METRICS, NO_LLM, Setup
 from shortlist.eval.predictions import Predictions
-from shortlist.eval.setups import NO_LLM, Setup
 from shortlist.options import Options
 
 _RESAMPLES, _AT_ONCE = 1_000, 50
@@ -60,7 +60,7 @@ def advice(chosen: pd.Series, best: pd.Series, metric: str, tried: Experiment) -
     setup, price = Setup.of(chosen), chosen["cost_per_1000_rows"]
     reason = f"Its {METRICS[metric]} is {chosen[metric]:.3f} on {chosen['rows']:,} held-out rows"
     if chosen["difference"] == 0:
-        reason += ", the highest of all" + (" (the min-max rule aside)." if tried.as_paper else ".")
+        reason += ", the highest of all" + (" (min-max aside)." if tried.choices.preset else ".")
     else:
         reason += (
             f". The best ({Setup.of(best)}) has {best[metric]:.3f}, but costs more and is not "
@@ -68,8 +68,7 @@ def advice(chosen: pd.Series, best: pd.Series, metric: str, tried: Experiment) -
             f"to {-chosen['difference_low']:+.3f}."
         )
     fit = replace(tried.options, scorer=tried.scorers[setup.scorer], coverage=setup.coverage_asked)
-    use = tried.uses[Setup("", "", "", "", *setup[4:])]
-    classify = []
+    use, classify = tried.uses[setup.use], []
     if setup.llm != NO_LLM:
         reason += f" It takes {chosen['tokens_per_row']:,.0f} tokens a row"
         reason += "." if np.isnan(price) else f", or ${price:,.3f} for 1,000 rows."

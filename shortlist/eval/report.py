@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from shortlist import __version__
-from shortlist.data.labels import Classes, Label
-from shortlist.eval import figures
-from shortlist.eval.charts import TEMPLATES
-from shortlist.eval.metrics import METRICS, per_class
+from shortlist.data.labels import Label
+from shortlist.eval import charts
+from shortlist.eval.metrics import per_class
+from shortlist.eval.options import METRICS
 from shortlist.eval.predictions import Predictions
 from shortlist.evidence import Evidence
 from shortlist.files import atomic_path
@@ -35,7 +35,6 @@ class Page:
     with_llm: dict[str, Predictions]  # of every set-up that has an LLM, by name
     texts: list[str]
     evidence: Evidence
-    evidence_classes: Classes
     held_out: np.ndarray  # the rows that the evidence was not learnt from
     results: pd.DataFrame | None = None  # of a comparison
 
@@ -92,11 +91,14 @@ class Page:
         return pd.Series([not own for own in spans], dtype=float).mean()
 
     def _spans(self, texts: list[str], labels: list[Label]) -> list[list[tuple[int, int]]]:
-        return self.evidence.spans(texts, self.evidence_classes.encode(labels).clip(-1).tolist())
+        numbers = self.found.labels.classes.encode(labels)
+        numbers[numbers >= self.evidence.weights.shape[0]] = -1  # never seen in training
+        return self.evidence.spans(texts, numbers.tolist())
 
 
 def write_report(path: Path, title: str, basis: str, pages: list[Page], **more: Any) -> None:
-    more |= {"figures": figures, "metrics": METRICS, "version": __version__}
-    html = TEMPLATES.get_template("report.html").render(more, title=title, basis=basis, pages=pages)
+    more |= {"charts": charts, "metrics": METRICS, "version": __version__}
+    more |= {"title": title, "basis": basis, "pages": pages}
+    html = charts.TEMPLATES.get_template("report.html").render(more)
     with atomic_path(path) as draft:
         draft.write_text(html, encoding="utf-8", errors="replace")

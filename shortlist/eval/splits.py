@@ -4,15 +4,16 @@ The unit is a group of repeated texts. It has one role: all its rows train, or o
 calibrates or tests.
 """
 
-from collections.abc import Iterator, Sequence
-from numbers import Integral
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from shortlist.data.dataset import Dataset
+from shortlist.data.split import one_of_each_group
 from shortlist.errors import ShortlistError, option_name, require_choice
-from shortlist.options import count
+from shortlist.eval.options import CompareOptions
 
 SPLITS = ("folds", "date", "thesis")
 _MIN_TEXTS = 20
@@ -31,48 +32,50 @@ class Fold(NamedTuple):
 
 
 def make_folds(
-    usable: np.ndarray,
-    groups: np.ndarray,
-    dates: np.ndarray | None,
-    strata: Sequence[Any],
-    kinds: Sequence[str],
-    folds: int,
-    sample: int | None,
-    seed: int,
+    dataset: Dataset, groups: np.ndarray, choices: CompareOptions, seed: int
 ) -> Iterator[Fold]:
-    """With `sample`, each kind tests on that many random rows in all."""
-    order = np.random.default_rng(seed).permutation(usable)
-    units = np.sort(order[np.unique(groups[order], return_index=True)[1]])
-    if len(units) < _MIN_TEXTS:
+    """With a sample, each kind of split tests on that many random rows in all."""
+    usable, strata = dataset.usable(), _strata(dataset, choices.stratify)
+    if len(units := one_of_each_group(groups, usable, seed)) < _MIN_TEXTS:
         raise ShortlistError(
             f"{len(units)} distinct texts have a label, and a comparison needs at least "
             f"{_MIN_TEXTS}. Label more rows."
         )
-    if not isinstance(folds, Integral) or not 2 <= folds <= len(units):
-        raise ShortlistError(
-            f"{option_name('folds')} must be from 2 to {len(units)}, not {folds!r}."
-        )
-    sample = None if sample is None else count(option_name("sample"), sample)
-    if ("date" in kinds) != (dates is not None):
+    if not 2 <= (folds := choices.folds) <= len(units):
+        raise ShortlistError(f"{option_name('folds')} must be from 2 to {len(units)}, not {folds}.")
+    usual = ["folds", "thesis"] if dataset.multi_label else ["folds"]
+    kinds = choices.split or (usual if dataset.dates is None else ["date"])
+    if ("date" in kinds) != (dataset.dates is not None):
         raise ShortlistError("The split 'date' and the rows' dates go together. Give both.")
     for kind in kinds:
-        require_choice("split", kind, SPLITS)
-        if dates is not None and kind == "date":
-            made = [_by_date(usable, groups, dates, seed)]
+        require_choice(option_name("split"), kind, SPLITS)
+        if dataset.dates is not None and kind == "date":
+            made = [_by_date(usable, groups, dataset.dates, seed)]
         else:
             made = [
                 fold._replace(training=usable[np.isin(groups[usable], groups[fold.training])])
                 for fold in _stratified(kind, units, strata, folds, seed)
             ]
         tested = np.unique(np.concatenate([fold.test for fold in made]))
-        kept = np.random.default_rng(seed).permutation(tested)[:sample]
+        kept = np.random.default_rng(seed).permutation(tested)[: choices.sample]
         for fold in made:
             if len(test := np.intersect1d(fold.test, kept)):
                 yield fold._replace(calibration=np.sort(fold.calibration), test=test)
 
 
+def _strata(dataset: Dataset, stratify: Any) -> list[str]:
+    if stratify is None:
+        stratify = min(dataset.labels, key=lambda task: len(set(map(str, dataset.labels[task]))))
+    if isinstance(stratify, str):
+        require_choice("label column to stratify on", stratify, dataset.labels)
+        stratify = dataset.labels[stratify]
+    if len(strata := [str(stratum) for stratum in stratify]) != len(dataset):
+        raise ShortlistError(f"There are {len(dataset)} texts and {len(strata)} strata.")
+    return strata
+
+
 def _stratified(
-    kind: str, rows: np.ndarray, strata: Sequence[Any], folds: int, seed: int
+    kind: str, rows: np.ndarray, strata: list[str], folds: int, seed: int
 ) -> Iterator[Fold]:
     order = _by_stratum(rows, strata, seed)
     if kind == "thesis":
@@ -100,14 +103,14 @@ def _by_date(rows: np.ndarray, groups: np.ndarray, dates: np.ndarray, seed: int)
     return Fold("date", "date", 1, np.sort(order[: held[0]]), order[held], order[test])
 
 
-def _by_stratum(rows: np.ndarray, strata: Sequence[Any], seed: int) -> np.ndarray:
+def _by_stratum(rows: np.ndarray, strata: list[str], seed: int) -> np.ndarray:
     """Shuffled, with each stratum's rows together. Evenly spaced picks are then stratified.
 
     scikit-learn's splitters refuse strata of one row, which long-tailed labels always have.
     """
     generator = np.random.default_rng(seed)
     order = generator.permutation(rows)
-    codes, names = pd.factorize(pd.Series([str(strata[row]) for row in order]))
+    codes, names = pd.factorize(pd.Series([strata[row] for row in order]))
     return order[np.argsort(generator.permutation(len(names))[codes], kind="stable")]
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from os import PathLike
-from pathlib import Path
 from typing import Any
 from warnings import warn
 
@@ -13,17 +12,21 @@ from shortlist.classifier import ShortlistClassifier
 from shortlist.data.cells import plain
 from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.eval import curves
-from shortlist.eval.metrics import METRICS, caution, measure, per_class, semeval_scores
+from shortlist.eval.metrics import caution, measure, per_class, semeval_scores
+from shortlist.eval.options import METRICS
 from shortlist.eval.predictions import Predictions, TrueLabels, predict
 from shortlist.eval.report import Page, write_report
-from shortlist.evidence import Evidence
 from shortlist.files import atomic_path
-from shortlist.model.inputs import rows_for
 from shortlist.model.model import Model
-from shortlist.model.model import Rows as Dataset
+from shortlist.pipeline.summary import Summary
 from shortlist.scorers.base import Progress, no_progress
 
-Evaluation = dict[str, Any]
+
+class Evaluation(Summary):
+    """Each task's summary also holds its measures, which docs/compare.md lists."""
+
+    left_out: int
+    semeval: dict[str, float]
 
 
 def evaluate(
@@ -39,25 +42,33 @@ def evaluate(
     Rows with no text or no label are left out, and counted. `report` names an HTML file to write.
     """
     check_is_fitted(clf, "model_")
-    model, dataset = clf.model_, rows_for(clf.model_, X, y)
+    model, dataset = clf.model_, clf.model_.rows(X, y)
     if not len(rows := dataset.usable()):
         raise ShortlistError("No row has both a text and a label, so there is nothing to measure.")
     labels = {task.name: TrueLabels.of(dataset, task) for task in model.tasks}
     # A report that cannot be written is refused before any call is paid for.
     with nullcontext() if report is None else atomic_path(report) as draft:
-        with clf.run(progress=progress) as run:
-            found, alone = predict(run, dataset, rows, labels, progress, "Evaluating"), {}
+        with clf.pipeline().start(progress=progress) as run:
+            found, alone = predict(run, dataset, rows, labels, progress), {}
             summary: Any = run.summary()
         if summary["llm"]:
-            with clf.run(use_llm=False, max_error=None) as run:
-                alone = predict(run, dataset, rows, labels, progress, "Evaluating the scorer alone")
+            with clf.pipeline(llm=None, max_error=None).start() as run:
+                alone = predict(run, dataset, rows, labels, progress)
         tasks = {n: summary["tasks"][n] | _figures(own, alone.get(n)) for n, own in found.items()}
         summary |= {"tasks": tasks, "left_out": len(dataset) - len(rows)}
         summary["semeval"] = semeval_scores(found)
         summary["warnings"] += _warnings(model, dataset.take(rows).texts, tasks)
         if draft is not None:
-            traced = curves.trace(model, dataset, rows, labels)
-            _write_report(draft, model, dataset, found, traced, summary)
+            names, llm, pages = {"scorer": "this model", "split": ""}, summary["llm"], []
+            traced = curves.trace(model, dataset, rows, labels).assign(**names)
+            for task, evidence in zip(labels, model.evidence, strict=True):
+                if own := found.get(task):
+                    shown = tasks[task] | names, traced, {llm: own} if llm else {}
+                    pages.append(Page(task, own, *shown, dataset.texts, evidence, rows))
+            basis = f"One model on {len(rows):,} labelled rows, with {llm or 'no LLM'}."
+            scores = [{"task": name, "score": score} for name, score in summary["semeval"].items()]
+            more = {"semeval": scores, "warnings": summary["warnings"]}
+            write_report(draft, "Evaluation", basis, pages, **more)
     for message in summary["warnings"]:
         warn(message, ShortlistWarning, stacklevel=2)
     return plain(summary)
@@ -90,30 +101,3 @@ def _warnings(model: Model, texts: list[str], tasks: dict[str, Any]) -> list[str
             "Evaluate on rows that it was not fitted on, or use `shortlist compare`."
         )
     return warnings
-
-
-def _write_report(
-    path: Path,
-    model: Model,
-    dataset: Dataset,
-    found: dict[str, Predictions],
-    traced: Any,
-    summary: Any,
-) -> None:
-    names, llm, pages = {"scorer": "this model", "split": ""}, summary["llm"], []
-    for task in model.tasks:
-        if own := found.get(task.name):
-            evidence = Evidence.fit(model.texts, task.y, len(task.classes))
-            shown = (
-                summary["tasks"][task.name] | names,
-                traced.assign(**names),
-                {llm: own} if llm else {},
-            )
-            pages.append(
-                Page(
-                    task.name, own, *shown, dataset.texts, evidence, task.classes, dataset.usable()
-                )
-            )
-    basis = f"One model on {summary['rows']:,} labelled rows, with {llm or 'no LLM'}."
-    semeval = [{"task": name, "score": score} for name, score in summary["semeval"].items()]
-    write_report(path, "Evaluation", basis, pages, semeval=semeval, warnings=summary["warnings"])
