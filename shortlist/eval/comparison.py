@@ -201,10 +201,9 @@ class Comparison:
             self._semeval[setups[hazard], setups[product], name][fold] = score
 
     def _figures(self, setup: Setup, found: Predictions) -> dict[str, float]:
-        llm, figures = self.experiment.llms.get(setup.llm), metrics.measure(found)
         tokens = found.frame[["prompt_tokens", "reply_tokens"]].sum().tolist()
-        cost = llm.price(*tokens) if llm else 0.0
-        figures |= metrics.measure_thirds(found)
+        cost = 0.0 if setup.llm == NO_LLM else self.experiment.llms[setup.llm].price(*tokens)
+        figures: dict[str, Any] = metrics.measure(found) | metrics.measure_thirds(found)
         figures["cost_per_1000_rows"] = np.nan if cost is None else 1000 * cost / len(found.frame)
         figures["llm_weight"] = np.mean([each.weight for each in found.weighings] or [np.nan])
         figures["weighing_calls"] = np.mean([each.questions for each in found.weighings] or [0])

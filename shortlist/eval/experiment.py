@@ -76,7 +76,7 @@ class Experiment:
             shown = partial(_prefixed, progress, f"Model {number} of {len(models)} ({scorer})")
             model = self._fitted(fold, self.scorers[scorer], cache, shown)
             model = replace(model, scorer=_CachingScorer(model.scorer.scorer, model.scorer.trained))
-            asked = {name: getattr(self.options, name) for name in SET_OPTIONS}
+            asked: Any = {name: getattr(self.options, name) for name in SET_OPTIONS}
             for levels in self._levels(fold):
                 model = calibrate(model, **asked | {"coverage": levels})
                 names = [(t, fold.split, scorer, str(c or "none")) for t, c in levels.items()]
@@ -142,7 +142,7 @@ class Experiment:
         """Without sets. A scorer object is never kept, as nothing tells when it changes."""
         dataset = self.dataset if fold.kind == "date" else replace(self.dataset, dates=None)
         rows, held, path = dataset.take(fold.training), dataset.take(fold.calibration), None
-        unset = {name: getattr(FitOptions, name) for name in SET_OPTIONS} | {"coverage": None}
+        unset: Any = {name: getattr(FitOptions, name) for name in SET_OPTIONS} | {"coverage": None}
         options = replace(self.options, scorer=scorer, **unset)
         if self.folder and isinstance(scorer, str):
             place = re.sub(r"\W+", "-", f"{fold.split} {fold.number} {scorer}")[:120]

@@ -47,9 +47,9 @@ def calibrate(
         if window is not None:
             held = held.take(range(len(held))[-count(option_name("window"), window) :])
         model = replace(model, calibration_rows=held, calibration_scores=None)
-    for name, column in model.calibration_rows.labels.items():
-        if all(label is None for label in column):
-            raise ShortlistError(f"No row has both a text and a label for {name!r}.")
+        for name, column in held.labels.items():
+            if all(label is None for label in column):
+                raise ShortlistError(f"No row has both a text and a label for {name!r}.")
     return with_thresholds(model, calibration_scores(model), warnings)
 
 

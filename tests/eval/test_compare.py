@@ -170,7 +170,7 @@ def test_the_paper_preset_asks_every_row_and_counts_a_failure_as_wrong():
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"preset": "paper"}, {"shot_order": "first", "reply": "free", "max_classes": 6}),
+        ({"preset": "paper"}, {"shot_order": "first", "conformal": "lac", "max_classes": 6}),
         ({"top_k": 3, "strategies": "top-k", "decisions": "llm"}, {"top_k": 3}),
         ({"conformal": "aps", "random_state": 4, "coverages": None}, {"random_state": 4}),
     ],
@@ -297,6 +297,13 @@ def test_numbers_blanks_and_spellings_among_the_labels_are_read_as_fit_reads_the
     assert rows["number"]["true"].tolist() == [n for n in numbers if n is not None]
     assert rows["spelt"]["true"].tolist() == LABELS[1:]
     assert set(rows["spelt"]["pred"]) <= set(LABELS)
+
+
+def test_a_task_with_no_label_among_a_folds_calibration_rows_is_measured_without_sets():
+    y = pd.DataFrame({"kind": LABELS, "rare": ["a", "b"] * 4 + [None] * 232})
+    found = compare(TEXTS, y, scorers="support", stratify="kind")
+    assert found.results["rows"].tolist() == [240, 8]
+    assert found.results["coverage"].isna().tolist() == [False, True]
 
 
 def test_a_set_up_scores_as_the_estimator_does_on_the_same_rows():

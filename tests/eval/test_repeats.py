@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from shortlist.data.dataset import Dataset
 
 from shortlist import load
+from shortlist.data.dataset import Dataset
 from shortlist.eval import compare
 from testbed.corpus import corpus
 
