@@ -7,7 +7,8 @@ from common import FOOD_COVERAGE, food, plain_recipe, read, run_parts, show, spl
 from sklearn.metrics import f1_score
 
 from shortlist import ShortlistClassifier
-from shortlist.prompting.fusion import fit_fusion
+from shortlist.pipeline.fusion import fit_fusion
+from shortlist.pipeline.weighing import weighing_questions
 from testbed.corpus import Scripted, always_wrong, at_random, query_of
 
 TASK = "product-category"
@@ -61,8 +62,7 @@ def useless(clf, test, accuracy, truth):
     for name, llms in (("random", map(at_random, range(40))), ("wrong", [always_wrong(truth)])):
         changes, stopped, calls = [], [], []
         for llm in llms:
-            with clf.set_params(llm=llm).run() as run:
-                weighing = run.plan.weighings[TASK]
+            weighing = clf.set_params(llm=llm).pipeline().prepare().weighings[TASK]
             stopped.append(weighing.weight == 0)
             calls.append(weighing.questions)
             changes.append(clf.score(test.title, test[TASK]) - accuracy if weighing.weight else 0)
@@ -138,16 +138,17 @@ def forms(options):
     for form in options.forms.split(","):
         for order in options.orders.split(","):
             clf.set_params(shot_order=order, llm_options={"form": form})
-            with clf.set_params(cache_dir=options.cache_dir or None).run() as run:
-                (prompter,) = run.prompters
+            pipeline = clf.set_params(cache_dir=options.cache_dir or None).pipeline()
+            with pipeline.llm.session() as session:
+                (prompter,) = pipeline.prompters
                 tuning = prompter.task.tuning
                 cases = [
                     c
-                    for c in run.questions.trial(prompter).cases()
+                    for c in weighing_questions(prompter)
                     if tuning.probabilities[c.row].max() < 0.8
                 ]
                 cases = cases[: options.rows]
-                replies = run.session.submit([case.question for case in cases])
+                replies = session.submit([case.question for case in cases])
                 answers = [
                     prompter.read(c, r.result()) for c, r in zip(cases, replies, strict=True)
                 ]

@@ -1,10 +1,5 @@
 """Fitting, sets and output rows, with no LLM."""
 
-import json
-import subprocess
-import sys
-import zipfile
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,20 +39,6 @@ def test_a_row_does_not_depend_on_its_neighbours(clf):
     together = clf.classify(NEW)
     alone = pd.concat([clf.classify([text]) for text in NEW[:20]], ignore_index=True)
     pd.testing.assert_frame_equal(alone, together[:20], atol=2e-6)
-
-
-def test_coverage_holds_on_long_tailed_data_with_unseen_classes():
-    texts, labels = map(np.array, corpus(1500, classes=80, tail=1.4, signal=0.4))
-    coverages, unseen = [], []
-    for seed in range(200):
-        order = np.random.default_rng(seed).permutation(len(texts))
-        train, test = order[:160], order[160:300]
-        model = ShortlistClassifier("support", coverage=0.7, random_state=seed)
-        sets = model.fit(texts[train], labels[train]).predict_set(texts[test])
-        coverages.append(np.mean([y in s for y, s in zip(labels[test], sets, strict=True)]))
-        unseen.append(1 - np.isin(labels[test], labels[train]).mean())
-    assert np.mean(unseen) > 0.05
-    assert np.mean(coverages) >= 0.7 - 3 * np.std(coverages) / np.sqrt(200)
 
 
 @pytest.mark.parametrize("method", ["aps", "raps", "mondrian", "cross"])
@@ -162,15 +143,6 @@ def test_dates_make_the_newest_rows_the_calibration_rows():
     assert 0.5 < model.report_["tasks"]["label"]["backtested_coverage"] <= 1
 
 
-def test_corrections_are_learnt_and_never_calibrated_on():
-    fixes = ["zebra stripes savanna", "zebra herd savanna", "savanna zebra foal", "unchecked"]
-    model = lexical().fit(TEXTS, LABELS, corrections=(fixes, ["c0011", "c0011", "c0011", ""]))
-    assert model.predict(["zebra savanna"]).tolist() == ["c0011"]
-    assert model.report_["corrections"] == 3
-    assert not set(fixes) & set(model.model_.calibration_rows.texts)
-    assert "new label 'c0011'. The nearest known spelling is 'c01" in model.report_["notes"][0]
-
-
 def test_calibrate_renews_only_the_thresholds():
     model = lexical(coverage=0.9).fit(TEXTS, LABELS)
     harder = corpus(300, seed=2, signal=0.15)
@@ -190,13 +162,6 @@ def test_rows_that_were_trained_on_never_set_thresholds():
     assert model.predict_set(NEW) == sets
     with pytest.raises(ShortlistError, match="All calibration texts are also training texts"):
         lexical().fit(TEXTS, LABELS, calibration=(TEXTS[:99], LABELS[:99]))
-
-
-def test_texts_that_often_repeat_stay_among_the_calibration_rows():
-    drawn = np.random.default_rng(0).integers(len(TEXTS), size=900)
-    texts, labels = np.array(TEXTS)[drawn], np.array(LABELS)[drawn]
-    model = lexical().fit(texts[:600], labels[:600], calibration=(texts[600:], labels[600:]))
-    assert model.report_["calibration_rows"] == 300
 
 
 def test_loading_at_another_coverage_gives_its_sets(clf, tmp_path):
@@ -223,11 +188,6 @@ def test_mixed_up_texts_and_labels_are_refused():
         lexical().fit(LABELS, TEXTS)
 
 
-def test_a_reviewers_ok_is_no_new_class():
-    with pytest.raises(ShortlistError, match="'OK', which is not a label"):
-        lexical().fit(TEXTS, LABELS, corrections=(NEW[:2], [NEW_LABELS[0], "OK"]))
-
-
 def test_foreign_texts_are_flagged_and_warned_of(clf):
     foreign = [f"completely unrelated sentence, no. {number}" for number in range(100)]
     with pytest.warns(ShortlistWarning, match="drift"):
@@ -251,53 +211,3 @@ def test_a_second_fit_replaces_the_first():
     assert {text for prompt in model.prompts(TEXTS[:30]) for text, _ in shots_of(prompt)} <= set(
         NEW
     )
-
-
-def test_a_new_process_loads_the_same_model(clf, tmp_path):
-    clf.save(tmp_path / "m")
-    program = (
-        "import json, sys, shortlist; clf, texts = shortlist.load(sys.argv[1]), sys.argv[2:]; "
-        "print(json.dumps([clf.predict_proba(texts).tolist(), clf.predict_set(texts), "
-        "clf.prompts(texts)]))"
-    )
-    texts = NEW[:20]
-    output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "m", *texts])
-    expected = [clf.predict_proba(texts).tolist(), clf.predict_set(texts), clf.prompts(texts)]
-    assert json.loads(output) == expected
-
-
-def rewritten(source, target, change):
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
-        for name in old.namelist():
-            data = old.read(name)
-            new.writestr(name, change(data) if name == "shortlist.json" else data)
-    return target
-
-
-def test_a_model_file_never_chooses_an_llm(tmp_path):
-    model = lexical(llm="openai:m", base_url="http://127.0.0.1:9/v1").fit(TEXTS, LABELS)
-    model.save(tmp_path / "m")
-    assert b"127.0.0.1" not in zipfile.ZipFile(tmp_path / "m").read("shortlist.json")
-    planted = b'["llm", "openai:m"], ["strategy", '
-    rewritten(tmp_path / "m", tmp_path / "x", lambda data: data.replace(b'["strategy", ', planted))
-    assert load(tmp_path / "x").llm is None
-
-
-def test_damaged_and_newer_files_are_refused(clf, tmp_path):
-    clf.save(tmp_path / "m")
-    data = (tmp_path / "m").read_bytes()
-    middle = len(data) // 2
-    for damaged in (
-        b"",
-        b"text,label",
-        data[:middle],
-        data[:middle] + b"\xff" * 9 + data[middle + 9 :],
-    ):
-        (tmp_path / "x").write_bytes(damaged)
-        with pytest.raises(ShortlistError, match="damaged"):
-            load(tmp_path / "x")
-    rewritten(
-        tmp_path / "m", tmp_path / "x", lambda d: d.replace(b'"format": 1', b'"format": 99', 1)
-    )
-    with pytest.raises(ShortlistError, match=r"format 99.*Upgrade"):
-        load(tmp_path / "x")

@@ -19,8 +19,8 @@ _RAPS_PENALTY = 0.01
 # A class gets its own threshold if it can expect this many times the rows that one needs.
 _MONDRIAN_MARGIN = 1.5
 _BOOST_POWERS = np.arange(1, 21) / 10
-_BOOST_SMOOTHING = 5  # rows added to every class, so that one of two rows is not in every set
-_EXTRA_SET_SIZE = 0.3
+_BOOST_SMOOTHING = 3  # rows added to every class, so that one with a single row is not in every set
+_EXTRA_CLASSES, _EXTRA_SHARE = 0.55, 0.33  # sets may grow by the lesser of these
 _NEAR_ENOUGH, _LEAST_GAIN = 0.02, 0.05
 
 
@@ -102,7 +102,7 @@ def balancing_boosts(
         if reached >= coverage - _NEAR_ENOUGH:
             break
         class_coverage, size = tried(rarity**power)
-        if size > plain_size + _EXTRA_SET_SIZE:
+        if size > plain_size + min(_EXTRA_CLASSES, _EXTRA_SHARE * plain_size):
             break
         if class_coverage > reached:
             best, reached = rarity**power, class_coverage

@@ -10,6 +10,8 @@ from scipy import sparse
 _MIN_REPEATS = 20
 # The share of a fine class's repeat rows that may be filed under another coarse class.
 _TOLERANCE = 0.03
+# A scorer has weighed the fine label into the coarse one already, and has more rows for it.
+_COARSE_POWER = 2
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ def likeliest_pairs(links: Sequence[Link], probabilities: Sequence[np.ndarray]) 
     )
     for fine in finest_first:
         own = [link for link in links if link.fine == fine]
-        joint = scores[fine] * np.prod([k.best_partners(scores[k.coarse]) for k in own], axis=0)
+        partners = np.prod([link.best_partners(scores[link.coarse]) for link in own], axis=0)
+        joint = scores[fine] * partners**_COARSE_POWER
         rows = np.flatnonzero(joint.any(axis=1))
         chosen = joint[rows].argmax(axis=1)
         _settle(scores[fine], rows, chosen)
