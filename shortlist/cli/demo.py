@@ -7,6 +7,7 @@ from shortlist.cli.options import JsonOption, described, output_option, with_llm
 from shortlist.cli.printing import by_kind, out, print_facts, print_json, print_table, say
 from shortlist.cli.progress import show_progress
 from shortlist.cli.summaries import print_llm_use
+from shortlist.options import FitOptions, PromptOptions
 
 _TASK = "hazard"
 
@@ -19,24 +20,27 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Run the whole pipeline on a small bundled sample, with an LLM on this machine."""
+    from shortlist.data.dataset import Dataset
     from shortlist.datasets import load_sample
-    from shortlist.labeller import Labeller
-    from shortlist.pipeline.outcome import to_frame
+    from shortlist.model.training import fit
+    from shortlist.pipeline.pipeline import Pipeline, llm_options_of, open_llm
 
+    # Only the replies are shown, so the LLM need not be weighed.
+    asking = PromptOptions.of(parameters | {"ask": "all", "decision": "llm", "max_error": None})
+    opened = open_llm(llm, llm_options_of(parameters))
     train, new = load_sample()
-    titles = new["title"].tolist()
+    titles, rows = new["title"].tolist(), []
     say(f"Fitting on {len(train)} food recall titles. A first run downloads the models.")
     with show_progress() as progress:
-        labeller = Labeller(scorer, task="food hazards", llm=llm, **parameters)
-        labeller.fit(train["title"], train[_TASK], progress=progress)
-        rows = []
-        with labeller.run(ask="all", weigh=False) as run:
+        options = FitOptions(scorer, task="food hazards")
+        model = fit(Dataset.of(train["title"], train[_TASK]), options, progress=progress)
+        with Pipeline(model, asking, opened).start() as run:
             progress("Classifying", 0, len(titles))
-            for title, outcomes in zip(titles, run.stream([t] for t in titles), strict=True):
-                frame = to_frame(run.model, outcomes, ["scorer_pred", "set", "reply"], False)
-                rows.append({"text": title} | frame.to_dict("records")[0])
+            for result in run.stream([title] for title in titles):
+                (row,) = result.records(["scorer_pred", "set", "reply"])
+                rows.append({"text": result.texts[0]} | row)
                 progress("Classifying", len(rows), len(titles))
-            summary = run.summary()
+    summary = dict(run.summary())
     if as_json:
         print_json(summary | {"results": rows})
     else:

@@ -1,15 +1,12 @@
 """`shortlist explain`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.text import Text
 
 from shortlist.cli.options import JsonOption, ModelArgument, with_llm_options
 from shortlist.cli.printing import literal, out, percent, print_facts, print_json, print_table, say
-
-if TYPE_CHECKING:
-    from shortlist.model.model import Model
 
 
 @with_llm_options
@@ -24,31 +21,16 @@ def explain(
 ) -> None:
     """Show every stage for one text: probabilities, set, prompt, reply and decision."""
     from shortlist.data.texts import as_text
-    from shortlist.labeller import Labeller
+    from shortlist.pipeline.pipeline import Pipeline
 
-    labeller, text = Labeller.load(model, **parameters), as_text(text)
-    explained = labeller.explain(text)
-    if evidence:
-        _add_evidence(labeller.model_, text, explained)
+    pipeline, text = Pipeline.load(model, **parameters), as_text(text)
+    explained = pipeline.explain(text, evidence)
     if as_json:
         print_json({"text": text, "tasks": explained})
         return
     for name, task in explained.items():
-        _print_task(name, text, task, labeller.model_.report["tasks"][name])
-        _print_decision(task, fused=labeller.decision == "fused")
-
-
-def _add_evidence(model: "Model", text: str, explained: dict[str, dict[str, Any]]) -> None:
-    import numpy as np
-
-    from shortlist.jobs.columns import evidence_spans, fit_evidence
-
-    for task in model.tasks:
-        found = explained[task.name]
-        labels = found["pred"] if task.multi_label else [found["pred"]]
-        predicted = np.array([[value in labels for value in task.classes.values]])
-        (found["evidence_spans"],) = evidence_spans(fit_evidence(model, task), [text], predicted)
-        found["evidence"] = [text[start:end] for start, end in found["evidence_spans"]]
+        _print_task(name, text, task, pipeline.model.report["tasks"][name])
+        _print_decision(task, pipeline.fuses)
 
 
 def _highlighted(text: str, spans: list[tuple[int, int]]) -> Text:
@@ -60,7 +42,7 @@ def _highlighted(text: str, spans: list[tuple[int, int]]) -> Text:
     return shown + literal(text[done:])
 
 
-def _print_task(name: str, text: str, task: dict[str, Any], report: dict[str, Any]) -> None:
+def _print_task(name: str, text: str, task: dict[str, Any], report: Any) -> None:
     say(name, "bold", out)
     out.print(Text("  ") + _highlighted(text, task.get("evidence_spans", [])), "\n", soft_wrap=True)
     rows = (

@@ -1,7 +1,7 @@
 """The summaries of a fit, a job and a dry run, in words."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -18,6 +18,9 @@ from shortlist.cli.printing import (
     say,
 )
 
+if TYPE_CHECKING:
+    from shortlist.model.report import Report
+
 _MOST_NOTES = 20
 _MOST_LABELS = 30
 _SKIPS = {
@@ -27,14 +30,15 @@ _SKIPS = {
 }
 
 
-def print_fit_summary(report: dict[str, Any]) -> None:
+def print_fit_summary(report: "Report") -> None:
     used = f"{report['training_rows']:,} to train on, {report['calibration_rows']:,} to calibrate"
     links = "; ".join(f"{fine} determines {coarse}" for fine, coarse in report["links"])
     print_facts(
         [
             ("Rows", f"{report['rows']:,} read: {used}"),
             ("Left out", _if(report["left_out"], "{:,} with no text or no label".format)),
-            ("Corrections", _if(report["corrections"], "{:,} among the training rows".format)),
+            ("Repeats", _if(report["repeats"], "{:,}, each kept with the row it repeats".format)),
+            ("Corrections", _if(report["corrections"], "{:,}".format)),
             ("Linked columns", links),
         ]
     )
@@ -42,10 +46,15 @@ def print_fit_summary(report: dict[str, Any]) -> None:
         say(f"  {note}")
     if len(report["notes"]) > _MOST_NOTES:
         say(f"  ... and {len(report['notes']) - _MOST_NOTES} more such notes; --json has them all.")
-    print_promises(report)
+    _print_promises(report)
 
 
-def print_promises(report: dict[str, Any]) -> None:
+def print_calibration(report: "Report") -> None:
+    say(f"  Calibrated on {counted(report['calibration_rows'], 'row')}.")
+    _print_promises(report)
+
+
+def _print_promises(report: "Report") -> None:
     for name, task in report["tasks"].items():
         untrained = _if(task["untrained_classes"], ", and {:,} with no training row".format)
         say(f"\n{name}: {counted(task['classes'], 'class')}{untrained}", "bold")
@@ -64,7 +73,7 @@ def print_promises(report: dict[str, Any]) -> None:
                     "Accuracy",
                     f"{task['accuracy']:.1%} on {task['calibration_rows']:,} held-out rows",
                 ),
-                ("Review", _review(1 - passed, task["unreviewed_error"])),
+                ("Review", _review(1 - passed, task)),
             ]
         )
         if task["labels"]:
@@ -72,7 +81,7 @@ def print_promises(report: dict[str, Any]) -> None:
     say()
 
 
-def _print_label_promises(labels: list[dict[str, Any]]) -> None:
+def _print_label_promises(labels: Sequence[Mapping[str, Any]]) -> None:
     commonest = sorted(labels, key=lambda row: -row["calibration_rows"])
     print_table(
         ["label", "calibration rows", "promised", "exact bound", "Hoeffding bound"],
@@ -87,7 +96,7 @@ def _print_label_promises(labels: list[dict[str, Any]]) -> None:
     say("  The promise is an average. Either bound allows for an unlucky calibration draw.", "dim")
 
 
-def print_job_summary(summary: dict[str, Any]) -> None:
+def print_job_summary(summary: Mapping[str, Any]) -> None:
     print_llm_use(summary)
     for name, task in summary["tasks"].items():
         say(f"\n{name}", "bold")
@@ -98,7 +107,7 @@ def print_job_summary(summary: dict[str, Any]) -> None:
                 ("Sets", _sets(task)),
                 *(_llm_facts(task) if summary["llm"] else ()),
                 ("Failures", by_kind(task["failures"]) or "none"),
-                ("Review", "" if share is None else _review(share, task["unreviewed_error"])),
+                ("Review", "" if share is None else _review(share, task)),
                 ("Reasons", by_kind(task["review_reasons"])),
                 ("Error bound", _if(task["max_error"], _certified)),
                 ("Evidence", _if(task.get("no_evidence_share"), _no_evidence, zero=True)),
@@ -107,7 +116,7 @@ def print_job_summary(summary: dict[str, Any]) -> None:
     say()
 
 
-def print_llm_use(summary: dict[str, Any], console: Console = err) -> None:
+def print_llm_use(summary: Mapping[str, Any], console: Console = err) -> None:
     if summary["llm"] is None:
         print_facts([("LLM", "none, so the scorer decides every row")], console)
         return
@@ -128,7 +137,7 @@ def print_llm_use(summary: dict[str, Any], console: Console = err) -> None:
     )
 
 
-def print_messages(summary: dict[str, Any]) -> None:
+def print_messages(summary: Mapping[str, Any]) -> None:
     """The notes and warnings that have not been printed as they arose."""
     for note in summary["notes"]:
         notify(note)
@@ -136,7 +145,7 @@ def print_messages(summary: dict[str, Any]) -> None:
         warn(warning)
 
 
-def print_estimate(estimate: dict[str, Any]) -> None:
+def print_estimate(estimate: Mapping[str, Any]) -> None:
     def span(key: str, spell: Callable[[Any], str] = "{:,}".format) -> str:
         return " to ".join(dict.fromkeys(map(spell, estimate[key])))
 
@@ -165,7 +174,7 @@ def print_estimate(estimate: dict[str, Any]) -> None:
         say(estimate["sample_prompt"], console=out)
 
 
-def _llm_facts(task: dict[str, Any]) -> list[tuple[str, object]]:
+def _llm_facts(task: Mapping[str, Any]) -> list[tuple[str, object]]:
     weighing, skipped = task["weighing"], task["skipped"]
     asked = f"{counted(task['asked'], 'row')}; replies changed {task['changed_by_llm']:,}"
     if skipped.get("no_weight"):
@@ -185,22 +194,25 @@ def _if(value: Any, spell: Callable[[Any], str], zero: bool = False) -> str:
     return spell(value) if value or (zero and value == 0) else ""
 
 
-def _sets(task: dict[str, Any]) -> str:
+def _sets(task: Mapping[str, Any]) -> str:
     if task["mean_set_size"] is None:
         return ""
     return f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.1%} empty"
 
 
-def _review(share: float, error: float | None) -> str:
-    rest = _if(error, "; held-out error of the others: {:.1%}".format, zero=True)
-    return f"{share:.1%} of rows{rest}"
+def _review(share: float, task: Mapping[str, Any]) -> str:
+    error, rows = task["unreviewed_error"], task["unreviewed_rows"]
+    if error is None:
+        return f"{share:.1%} of rows"
+    wrong = f"{error:.1%} ({round(error * rows):,} of {counted(rows, 'row')})"
+    return f"{share:.1%} of rows; held-out error of the others: {wrong}"
 
 
 def _backtest(coverage: float) -> str:
     return f"{coverage:.1%} coverage on the newer calibration rows, with thresholds from the older"
 
 
-def _certified(bound: dict[str, Any]) -> str:
+def _certified(bound: Mapping[str, Any]) -> str:
     return "not certified" if bound["threshold"] is None else bound["text"]
 
 

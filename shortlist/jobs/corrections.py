@@ -1,35 +1,43 @@
 """The `L_checked` cells that a person fills in an output."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import pandas as pd
 
-from shortlist.data.texts import as_text
+from shortlist.data.corrections import spelt_as_known
+from shortlist.data.dataset import Dataset
+from shortlist.data.texts import as_text, as_texts
 from shortlist.errors import ShortlistError
-from shortlist.jobs.inputs import joined_texts, open_texts
+from shortlist.jobs.inputs import open_texts, present
 from shortlist.jobs.tables import open_table
 from shortlist.jobs.tables.header import fold, is_blank
+from shortlist.pipeline.result import CHECKED
 
-CHECKED = "checked"
+logger = logging.getLogger("shortlist")
 
 
-def read_corrections(
-    source: str, text: Sequence[str], tasks: Sequence[str]
-) -> tuple[list[str], pd.DataFrame]:
-    """The texts with a filled cell, and a column of those cells for each task."""
-    wanted = [f"{task}_{CHECKED}" for task in tasks]
-    table, columns = open_texts(source, None, text, wanted)
-    present = set(map(fold, table.columns))
-    names = [name for name in wanted if fold(name) in present] or wanted
-    checked = {table.column(name): tasks[wanted.index(name)] for name in names}
-    filled = pd.concat(
-        chunk[(chunk[list(checked)].map(as_text) != "").any(axis=1)]
-        for chunk in table.chunks(10_000)
-    )
-    labels = filled[list(checked)].rename(columns=checked).reindex(columns=list(tasks))
-    return joined_texts(filled, columns).tolist(), labels
+def read_corrections(sources: Sequence[str], known: Dataset) -> Dataset:
+    """The rows with a filled cell, spelt as in `known`. A new class has to be announced."""
+    tasks = {f"{task}_{CHECKED}": task for task in known.labels}
+    texts, labels = [], []
+    for source in sources:
+        table, columns = open_texts(source, None, known.text_columns, list(tasks))
+        names = present(table, tasks) or tasks
+        checked = {table.column(name): tasks[name] for name in names}
+        filled = pd.concat(
+            chunk[(chunk[list(checked)].map(as_text) != "").any(axis=1)]
+            for chunk in table.chunks(10_000)
+        )
+        if filled.empty:
+            logger.warning("Warning: %s has no filled cell in %s.", source, " or ".join(tasks))
+        texts += as_texts(filled[columns])
+        labels.append(filled[list(checked)].rename(columns=checked))
+    # As a table, one multi-label column could be taken for a 0/1 column.
+    cells = pd.concat(labels).reindex(columns=list(known.labels)).squeeze(axis="columns")
+    return spelt_as_known(known.like(texts, cells), known, typed=True)
 
 
 def corrections_guard(output: str, tasks: Sequence[str]) -> Callable[[], None]:

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -13,9 +12,7 @@ from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import Table, open_table
 from shortlist.jobs.tables.header import fold
-
-if TYPE_CHECKING:
-    from shortlist.model.model import Model
+from shortlist.model.model import Model
 
 logger = logging.getLogger("shortlist")
 
@@ -30,19 +27,16 @@ def open_texts(
     """
     table = open_table(source, [*(given or usual or ["text"]), *others])
     if given:
-        return table, distinct([table.column(name) for name in given], "--text")
-    present, taken = set(map(fold, table.columns)), set(map(fold, others))
-    if usual and present >= set(map(fold, usual)):
-        return table, [table.column(name) for name in usual]
+        return table, _named(table, given, "--text")
+    if usual and present(table, usual) == list(usual):
+        return table, _columns(table, usual)
+    taken = set(map(fold, others))
     free = [name for name in table.columns if fold(name) not in taken]
     if len(free) == 1:
         if fold(free[0]) not in map(fold, usual or ["text"]):  # A missing header shows here.
             logger.warning("%s: the texts are those below the header %r.", table.name, free[0][:80])
         return table, free
-    try:
-        return table, [table.column(name) for name in usual or ["text"]]
-    except ShortlistError as error:
-        raise ShortlistError(f"{error} Name the text column with --text.") from None
+    return table, _columns(table, usual or ["text"], " Name the text column with --text.")
 
 
 def read_training(
@@ -53,10 +47,10 @@ def read_training(
     They are named as the user typed them, so a header's case or padding never reaches the model.
     """
     table, columns = open_texts(source, text, others=[*label, *others])
-    labels = distinct([table.column(name) for name in label], "--label")
+    labels = _named(table, label, "--label")
     if both := [name for name in columns if name in labels]:
         raise ShortlistError(f"The column {both[0]!r} is named as both --text and --label.")
-    further = [table.column(name) for name in others]
+    further = _columns(table, others)
     if not 0 < table.n_rows <= MAX_TRAINING_ROWS:
         raise ShortlistError(
             f"{table.name} has {table.n_rows:,} rows below its header. Give labelled rows, at "
@@ -72,7 +66,7 @@ def read_training(
 
 def read_labelled(
     source: str,
-    model: "Model",
+    model: Model,
     text: Sequence[str] | None = None,
     label: Sequence[str] | None = None,
     others: Sequence[str] = (),
@@ -82,39 +76,41 @@ def read_labelled(
     Without `label`, the label columns are those named like the model's tasks (at least one), or,
     for a model fitted on 0/1 columns, like its labels.
     """
-    task = model.tasks[0]
-    indicators = getattr(task, "from_indicator", False)
-    if indicators:
-        usual = [str(value) for value in task.classes.values]
-    else:
-        usual = model.report.get("label_columns") or [task.name for task in model.tasks]
+    task, indicators = model.tasks[0], model.calibration_rows.indicator_columns is not None
+    usual = model.label_columns or [task.name for task in model.tasks]
+    usual = [str(value) for value in task.classes.values] if indicators else usual
     table, columns = open_texts(source, text, model.text_columns, [*(label or usual), *others])
     if label:
-        found = distinct([table.column(name) for name in label], "--label")
+        found = _named(table, label, "--label")
         spelling = {fold(name): name for name in usual}
         names = [spelling.get(fold(name), name) for name in found]
     else:
-        present = set(map(fold, table.columns))
-        names = [name for name in usual if fold(name) in present]
+        names = present(table, usual)
         if indicators and names:  # Only the "none of these" label needs no column.
             names = [n for i, n in enumerate(usual) if n in names or i != getattr(task, "none", -1)]
-        try:
-            found = [table.column(name) for name in names or usual]
-        except ShortlistError as error:
-            raise ShortlistError(f"{error} Name the label column with --label.") from None
+        found = _columns(table, names or usual, " Name the label column with --label.")
     frame = table.read()
     return (
-        joined_texts(frame, columns),
+        pd.Series(as_texts(frame[columns]), index=frame.index, dtype=object),
         frame[found].set_axis(names, axis="columns"),
-        frame[[table.column(name) for name in others]],
+        frame[_columns(table, others)],
     )
 
 
-def joined_texts(frame: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
-    return pd.Series(as_texts(frame[list(columns)]), index=frame.index, dtype=object)
+def present(table: Table, names: Iterable[str]) -> list[str]:
+    own = set(map(fold, table.columns))
+    return [name for name in names if fold(name) in own]
 
 
-def distinct(columns: list[str], option: str) -> list[str]:
+def _columns(table: Table, names: Iterable[str], advice: str = "") -> list[str]:
+    try:
+        return [table.column(name) for name in names]
+    except ShortlistError as error:
+        raise ShortlistError(f"{error}{advice}") from None
+
+
+def _named(table: Table, names: Iterable[str], option: str) -> list[str]:
+    columns = _columns(table, names)
     for name in columns:
         if columns.count(name) > 1:
             raise ShortlistError(f"{option} names the column {name!r} twice. Name each once.")

@@ -1,7 +1,7 @@
 """Classify a file, chunk by chunk, into an output that appears whole or not at all."""
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -11,15 +11,17 @@ from typing import Any
 import pandas as pd
 
 from shortlist.data.texts import as_texts
+from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
-from shortlist.jobs.columns import Columns, added_fields, fit_evidence, refuse_clashes
 from shortlist.jobs.corrections import corrections_guard
 from shortlist.jobs.inputs import open_texts, refuse_replacing
-from shortlist.jobs.manifest import manifest_path, provenance, write_manifest
+from shortlist.jobs.manifest import provenance, write_manifest
 from shortlist.jobs.tables import write_table
-from shortlist.labeller import Labeller
-from shortlist.pipeline.estimate import estimate
-from shortlist.pipeline.run import Run
+from shortlist.jobs.tables.header import fold
+from shortlist.pipeline.estimate import Estimate
+from shortlist.pipeline.pipeline import Pipeline, Run
+from shortlist.pipeline.result import file_fields
+from shortlist.pipeline.summary import Summary
 from shortlist.scorers.base import Progress, no_progress
 
 CHUNK_ROWS = 2_048
@@ -36,7 +38,7 @@ class Status:
     @classmethod
     def of(cls, run: Run, under_way: int = 0) -> "Status":
         tally, usage = run.tally, run.usage
-        failures = sum(tally[task.name, "failures"].total() for task in run.model.tasks)
+        failures = sum(tally[task.name, "failures"].total() for task in run.pipeline.model.tasks)
         rows = max(tally["rows"]["all"], under_way)
         return cls(rows, usage.calls, max(failures, usage.failures.total()), usage.cost)
 
@@ -62,18 +64,17 @@ class Job:
         parameters: dict[str, Any] | None = None,
     ) -> None:
         self.model_path, self.parameters = Path(model_path), parameters or {}
-        self.details, self.evidence = details, evidence
-        self.labeller = Labeller.load(model_path, **self.parameters)
-        self.model = self.labeller.model_
-        self.table, self.text_columns = open_texts(source, text, self.model.text_columns)
-        self.fields = added_fields(details, evidence)
-        refuse_clashes(self.table, self.model, self.fields)
+        self.pipeline = Pipeline.load(model_path, **self.parameters)
+        self.tasks = [task.name for task in self.pipeline.model.tasks]
+        self.fields = file_fields(details, evidence)
+        self.table, self.text_columns = open_texts(source, text, self.pipeline.model.text_columns)
+        self._refuse_clashes()
 
     def chunks(self, size: int = CHUNK_ROWS) -> Iterator[tuple[pd.DataFrame, list[str]]]:
         """The input's rows, and their texts."""
         return ((chunk, as_texts(chunk[self.text_columns])) for chunk in self.table.chunks(size))
 
-    def dry_run(self, progress: Progress = no_progress) -> dict[str, Any]:
+    def dry_run(self, progress: Progress = no_progress) -> Estimate:
         """The calls, tokens and cost that `run` would take. Nothing is sent."""
 
         def texts() -> Iterator[list[str]]:
@@ -83,8 +84,7 @@ class Job:
                 done += len(chunk)
                 yield chunk
 
-        with self.labeller.run(offline=True) as run:
-            return estimate(run, texts())
+        return self.pipeline.estimate(texts())
 
     def run(
         self,
@@ -92,14 +92,14 @@ class Job:
         engine: Engine | None = None,
         progress: Progress = no_progress,
         report: Report = lambda status: None,
-    ) -> dict[str, Any]:
+    ) -> Summary:
         """Write the output and its manifest, and give the summary.
 
         `progress` follows the steps before the first row, and `report` the rows.
         """
-        manifest = None if output == "-" else manifest_path(output)
-        refuse_corrections = corrections_guard(output, [task.name for task in self.model.tasks])
-        inputs = [self.model_path, self.table.path, self.labeller.template]
+        manifest = None if output == "-" else Path(f"{output}.manifest.json")
+        refuse_corrections = corrections_guard(output, self.tasks)
+        inputs = [self.model_path, self.table.path, self.pipeline.options.template]
         for path in (output, manifest) if manifest else ():
             refuse_replacing(path, inputs)
 
@@ -108,64 +108,63 @@ class Job:
             if manifest:  # Never an old manifest beside a new output.
                 manifest.unlink(missing_ok=True)
 
+        origin = provenance(self.pipeline, self.model_path)
         engine = engine if engine and self.table.n_rows else run_locally
         with ExitStack() as stack:
             draft = manifest and stack.enter_context(atomic_path(manifest))
             writer = stack.enter_context(write_table(output, self.table, before_replacing))
             refuse_corrections()
-            run = stack.enter_context(self.labeller.run(progress=progress))
-            self.provenance, self.columns = (
-                provenance(run, self.model_path),
-                self._columns(progress),
-            )
+            run = stack.enter_context(self.pipeline.start(progress))
+            if self.table.n_rows:
+                run.prepare()
+            if "evidence" in self.fields:
+                progress("Fitting evidence", 0, len(self.tasks))
+                progress("Fitting evidence", len(self.pipeline.model.evidence), len(self.tasks))
             for chunk, added in stack.enter_context(closing(engine(self, run, report))):
                 writer.write(pd.concat([chunk, added.set_axis(chunk.index)], axis="columns"))
-            summary = self._summary(run)
+            summary = run.summary()
             if draft:
                 source = {"path": self.table.name, "text_columns": self.text_columns}
-                write_manifest(draft, self.provenance | {"input": source, "summary": summary})
+                write_manifest(draft, origin | {"input": source, "summary": summary})
         return summary
 
-    def _columns(self, progress: Progress) -> Columns:
-        evidence = []
-        for done, task in enumerate(self.model.tasks if self.evidence else ()):
-            progress("Fitting evidence", done, len(self.model.tasks))
-            evidence.append(fit_evidence(self.model, task))
-        return Columns(self.details, evidence)
-
-    def _summary(self, run: Run) -> dict[str, Any]:
-        summary, texts = run.summary(), run.tally["rows"]["with_text"]
-        for name, task in summary["tasks"].items() if self.evidence else ():
-            without = run.tally[name, "counts"]["no_evidence"]
-            task["no_evidence_share"] = without / texts if texts else None
-        return summary
+    def _refuse_clashes(self) -> None:
+        added = [f"{task}_{field}" for task in self.tasks for field in self.fields]
+        own = set(map(fold, added))
+        if clashes := [name for name in self.table.columns if fold(name) in own]:
+            raise ShortlistError(
+                f"{self.table.name} already has columns that the output adds: "
+                f"{', '.join(map(repr, clashes))}. Rename or remove them, or classify the file "
+                "that this one was made from."
+            )
+        if twice := [name for name, count in Counter(added).items() if count > 1]:
+            raise ShortlistError(
+                f"Two tasks would both write the column {twice[0]!r}. Leave out --details."
+            )
 
 
 def run_locally(job: Job, run: Run, report: Report) -> Chunks:
-    usage, tasks = run.usage, job.model.tasks
-    if job.table.n_rows:
-        _ = run.plan
+    usage, tasks = run.usage, job.tasks
     asked_before = usage.calls + usage.cached
-    started: deque[tuple[pd.DataFrame, list[str]]] = deque()
+    waiting: deque[pd.DataFrame] = deque()
     rows_read = 0
 
     def texts() -> Iterator[list[str]]:
         nonlocal rows_read
-        for chunk in job.chunks():
-            started.append(chunk)
-            rows_read += len(chunk[1])
-            yield chunk[1]
+        for chunk, own in job.chunks():
+            waiting.append(chunk)
+            rows_read += len(own)
+            yield own
 
     def look() -> Status:
         # Within a chunk, a row counts as done once it has been skipped or sent.
-        skipped = sum(run.tally[task.name, "skipped"].total() for task in tasks)
+        skipped = sum(run.tally[task, "skipped"].total() for task in tasks)
         under_way = (skipped + usage.calls + usage.cached - asked_before) // len(tasks)
         return Status.of(run, min(under_way, rows_read))
 
     with watching(look, report):
-        for outcomes in run.stream(texts()):
-            chunk, own_texts = started.popleft()
-            yield chunk, job.columns.frame(run.model, own_texts, outcomes, run.tally)
+        for result in run.stream(texts()):
+            yield waiting.popleft(), result.frame(job.fields, prefixed=True)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from langchain_core.retrievers import BaseRetriever
 
 from shortlist.classifier import ShortlistClassifier
 from shortlist.langchain.inputs import model_of, text_of
-from shortlist.langchain.shots import cut_to, find_shots, require_count, task_number
+from shortlist.langchain.shots import check_count, cut_to, find_shots, task_number
 
 _METADATA = ("label", "labels", "probability", "in_set", "row")
 
@@ -33,15 +33,14 @@ class ShortlistRetriever(BaseRetriever):
         **fields: Any,
     ) -> None:
         task_number(classifier, task)
-        require_count(k)
-        fields.update(classifier=classifier, k=k, task=task)
+        fields.update(classifier=classifier, k=check_count("k", k), task=task)
         super().__init__(**fields)
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: Any, k: int | None = None, **_: Any
     ) -> list[Document]:
-        require_count(k)
-        k, text = k or self.k, text_of(query, columns=model_of(self.classifier).text_columns)
+        k = check_count("k", k) or self.k
+        text = text_of(query, columns=model_of(self.classifier).text_columns)
         return [
             Document(shot.text, metadata={name: getattr(shot, name) for name in _METADATA})
             for shot in cut_to(find_shots(self.classifier, self.task, text, k), k)

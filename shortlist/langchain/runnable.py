@@ -1,7 +1,6 @@
 """The classifier as a step of a chain."""
 
 import asyncio
-import math
 import warnings
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, cast
@@ -16,9 +15,7 @@ from langchain_core.runnables.config import (
 from shortlist.classifier import ShortlistClassifier
 from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.langchain.inputs import model_of, text_of
-from shortlist.model.model import Model
-from shortlist.pipeline.outcome import FIELDS, TaskOutcome
-from shortlist.pipeline.run import Run
+from shortlist.pipeline.pipeline import Run
 
 Row = dict[str, Any]
 Configs = RunnableConfig | Sequence[RunnableConfig] | None
@@ -59,7 +56,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
         **kwargs: Any,
     ) -> list[Row]:
         def classify(inputs: list[Any], config: list[RunnableConfig]) -> list[Any]:
-            with self.classifier.run() as run:
+            with self.classifier.pipeline().start() as run:
                 return self._rows(run, inputs, config, return_exceptions)
 
         inputs = _listed(inputs)
@@ -82,7 +79,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
     ) -> list[Row]:
         async def classify(inputs: list[Any], config: list[RunnableConfig]) -> list[Any]:
             # Cancelling leaves the `with`, which stops the thread's further LLM calls.
-            with self.classifier.run() as run:
+            with self.classifier.pipeline().start() as run:
                 return await asyncio.to_thread(self._rows, run, inputs, config, return_exceptions)
 
         inputs = _listed(inputs)
@@ -124,7 +121,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
         results: list[Any] = []
         for value in inputs:
             try:
-                results.append(text_of(value, self.input_key, run.model.text_columns))
+                results.append(text_of(value, self.input_key, run.pipeline.model.text_columns))
             except ShortlistError as error:
                 if not return_exceptions:
                     raise
@@ -133,14 +130,14 @@ class ShortlistRunnable(Runnable[Any, Row]):
         for start in range(0, len(readable), _CHUNK_ROWS):
             chunk = readable[start : start + _CHUNK_ROWS]
             try:
-                outcomes = run.outcomes([results[n] for n in chunk], [configs[n] for n in chunk])
+                found = run.classify([results[n] for n in chunk], [configs[n] for n in chunk])
             except Exception as error:
                 if not return_exceptions:
                     raise
                 for position in readable[start:]:
                     results[position] = error
                 return results
-            for position, row in zip(chunk, _records(run.model, outcomes), strict=True):
+            for position, row in zip(chunk, found.records(), strict=True):
                 results[position] = row
         for message in run.summary()["warnings"]:
             warnings.warn(message, ShortlistWarning, stacklevel=4)
@@ -179,15 +176,3 @@ def _unless_interrupted(results: list[Any]) -> list[Any]:
         if isinstance(result, BaseException) and not isinstance(result, Exception):
             raise result
     return results
-
-
-def _records(model: Model, outcomes: Sequence[TaskOutcome]) -> list[Row]:
-    columns = {}
-    for outcome in outcomes:
-        prefix = f"{outcome.task.name}_" if len(outcomes) > 1 else ""
-        for field in FIELDS:
-            values = outcome.listed(field, model)
-            if field == "confidence":
-                values = [None if math.isnan(value) else value for value in values]
-            columns[prefix + field] = values
-    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=True)]

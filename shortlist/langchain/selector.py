@@ -9,12 +9,11 @@ from typing import Any
 from langchain_core.example_selectors import BaseExampleSelector
 
 from shortlist.classifier import ShortlistClassifier
-from shortlist.data.labels import Label, label_columns
+from shortlist.data.labels import Label, flat_labels, label_columns
 from shortlist.errors import ShortlistError
 from shortlist.langchain.escaping import escape_for_caller
 from shortlist.langchain.inputs import model_of, text_of
-from shortlist.langchain.shots import LabelledText, cut_to, find_shots, require_count, task_number
-from shortlist.model.task import Task
+from shortlist.langchain.shots import LabelledText, check_count, cut_to, find_shots, task_number
 from shortlist.retrievers.shots import SHOTS_PER_CLASS
 
 
@@ -36,17 +35,17 @@ class ShortlistExampleSelector(BaseExampleSelector):
         label_key: str = "label",
     ) -> None:
         task_number(classifier, task)
-        require_count(k)
-        self.classifier, self.k, self.task = classifier, k, task
+        self.classifier, self.k, self.task = classifier, check_count("k", k), task
         self.input_key, self.text_key, self.label_key = input_key, text_key, label_key
         self._added: dict[str, list[LabelledText]] = {}
 
     def add_example(self, example: dict[str, Any]) -> None:
         """Add a shot to this selector. The classifier and its sets stay as they are."""
-        task = self._task
+        task = model_of(self.classifier).tasks[task_number(self.classifier, self.task)]
         text = text_of(example.get(self.text_key))
         (cells,) = label_columns([example.get(self.label_key)], task.multi_label).values()
-        labels = [_as_trained(task, label) for label in _listed(cells[0])]
+        typed, classes = flat_labels(cells, task.multi_label), task.classes
+        labels = [classes.values[n] if (n := classes.number(each)) >= 0 else each for each in typed]
         if not text or not labels:
             raise ShortlistError(
                 f"An example needs a text under {self.text_key!r} and a label under "
@@ -59,10 +58,6 @@ class ShortlistExampleSelector(BaseExampleSelector):
 
     async def aselect_examples(self, input_variables: dict[str, Any]) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._select, input_variables, escape_for_caller())
-
-    @property
-    def _task(self) -> Task:
-        return model_of(self.classifier).tasks[task_number(self.classifier, self.task)]
 
     def _select(
         self, variables: dict[str, Any], escape: Callable[[str], str]
@@ -109,12 +104,3 @@ class ShortlistExampleSelector(BaseExampleSelector):
         for example in chosen:
             distinct.setdefault(example.text, example)
         return list(distinct.values())
-
-
-def _listed(labels: Any) -> list[Label]:
-    return labels if isinstance(labels, list) else [] if labels is None else [labels]
-
-
-def _as_trained(task: Task, label: Label) -> Label:
-    number = task.classes.number(label)
-    return label if number < 0 else task.classes.values[number]

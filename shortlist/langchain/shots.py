@@ -1,9 +1,8 @@
 """One text's shots, for the retriever and the example selector."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from shortlist.classifier import ShortlistClassifier
 from shortlist.data.labels import Label
 from shortlist.errors import ShortlistError, require_choice
 from shortlist.langchain.inputs import model_of
-from shortlist.pipeline.run import Run
-from shortlist.retrievers.strategies import FALLBACK_CLASSES, ranked_members
+from shortlist.options import number
+
+check_count = number(whole=True, optional=True)
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,40 @@ def task_number(classifier: ShortlistClassifier, task: str | None) -> int:
     return names.index(task or names[0])
 
 
-def require_count(k: object) -> None:
-    if k is not None and not (isinstance(k, Integral) and int(k) > 0):
-        raise ShortlistError(f"k must be a whole number above 0, or None, not {k!r}.")
-
-
 def find_shots(
-    classifier: ShortlistClassifier, task: str | None, text: str, at_least: int | None
+    classifier: ShortlistClassifier, name: str | None, text: str, at_least: int | None
 ) -> list[LabelledText]:
     """The shots of the text's set, then the nearest other examples until there are `at_least`."""
-    number = task_number(classifier, task)
+    place = task_number(classifier, name)
     if not text:
         return []
-    with classifier.run(use_llm=False, offline=True, shot_order="first") as run:
-        query = _Query(run, number, text)
-        found: dict[int, LabelledText] = {}
-        for row, class_ in query.shots:
-            found.setdefault(run.model.groups[row], query.example(row, class_))
-        others = query.nearest()
-        while len(found) < (at_least or 0) and (shot := next(others, None)):
-            found.setdefault(run.model.groups[shot[0]], query.example(*shot))
-    return list(found.values())
+    pipeline = classifier.pipeline(llm=None, shot_order="first")
+    model, (scored, shots) = pipeline.model, pipeline.shots(place, text)
+    task, probabilities = model.tasks[place], scored.probabilities[place][0]
+
+    def classes_of(row: int) -> list[int]:
+        return np.flatnonzero(task.indicator(task.y[[row]])[0]).tolist()
+
+    found: dict[int, tuple[int, int]] = {}
+    for row, class_ in shots:
+        found.setdefault(model.groups[row], (row, class_))
+    for row in model.pool[np.argsort(-scored.similarity[0], kind="stable")] if at_least else ():
+        if len(found) >= (at_least or 0):
+            break
+        if classes := classes_of(row):
+            found.setdefault(model.groups[row], (row, max(classes, key=probabilities.__getitem__)))
+    return [
+        LabelledText(
+            text=model.texts[row],
+            excerpt=pipeline.prompters[place].example((row, class_)).text,
+            label=task.classes.values[class_],
+            labels=[task.classes.values[each] for each in classes_of(row)],
+            probability=round(float(probabilities[class_]), 6),
+            in_set=bool(scored.sets[place][0, class_]),
+            row=int(model.row_numbers[row]),
+        )
+        for row, class_ in found.values()
+    ]
 
 
 def cut_to(shots: Sequence[LabelledText], k: int | None) -> list[LabelledText]:
@@ -69,49 +82,3 @@ def cut_to(shots: Sequence[LabelledText], k: int | None) -> list[LabelledText]:
         seen[shot.label] += 1
     kept = sorted(range(len(shots)), key=ranks.__getitem__)[:k]
     return [shots[position] for position in sorted(kept)]
-
-
-class _Query:
-    """A scored text. Its shots are pairs of a training row and a class."""
-
-    def __init__(self, run: Run, number: int, text: str) -> None:
-        self._model, self._prompter, self._text = run.model, run.prompters[number], text
-        self._task = task = self._prompter.task
-        if task.multi_label:
-            # Its own prompts ask about one doubtful label each, which is no use outside them.
-            scored = run.model.score([text])
-            probabilities, sets = scored.probabilities[number], scored.sets[number]
-            likeliest = np.argsort(-probabilities[0], kind="stable")[:FALLBACK_CLASSES].tolist()
-            labels = (ranked_members(probabilities, sets)[0] or likeliest)[
-                : run.settings.max_classes
-            ]
-            wanted = [2 * label for label in labels]
-            (best,) = run.model.shot_indexes[number].best(scored.similarity, [0], [wanted])
-            self.shots = [(row, option // 2) for row, option in best]
-        else:
-            reaches = [None if each is task else 0.0 for each in run.model.tasks]
-            ((batch, cases),) = run.questions.cases([text], reaches)
-            probabilities, sets = batch.probabilities[number], batch.sets[number]
-            self.shots = cases[number][0].shots
-        self._probabilities, self._set = probabilities[0], sets[0]
-
-    def nearest(self) -> Iterator[tuple[int, int]]:
-        similarity = self._model.score([self._text]).similarity[0]
-        for row in self._model.pool[np.argsort(-similarity, kind="stable")].tolist():
-            if classes := self._classes_of(row):
-                yield row, max(classes, key=self._probabilities.__getitem__)
-
-    def example(self, row: int, class_: int) -> LabelledText:
-        values = self._task.classes.values
-        return LabelledText(
-            text=self._model.texts[row],
-            excerpt=self._prompter.example((row, class_)).text,
-            label=values[class_],
-            labels=[values[each] for each in self._classes_of(row)],
-            probability=round(float(self._probabilities[class_]), 6),
-            in_set=bool(self._set[class_]),
-            row=int(self._model.row_numbers[row]),
-        )
-
-    def _classes_of(self, row: int) -> list[int]:
-        return np.flatnonzero(self._task.indicator(self._task.y[[row]])[0]).tolist()

@@ -58,6 +58,9 @@ class LLM:
         self._gate = Gate(self._backend, self.options)
         vars(self).pop("_journal", None)
 
+    def with_options(self, options: LLMOptions) -> "LLM":
+        return LLM(self._spec, options)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy opens connections of its own, and reads its key from its own environment.
         return LLM, (self._spec, self.options)

@@ -1,6 +1,5 @@
 """Hand a job's chunks to Ray Data, and gather the results in order."""
 
-import copy
 import hashlib
 import json
 import logging
@@ -8,7 +7,7 @@ import pickle
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,12 @@ from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.jobs.cluster.starting import connected
 from shortlist.jobs.cluster.worker import Checkpoint, Worker
 from shortlist.jobs.job import CHUNK_ROWS, Chunks, Job, Report, Status, watching
+from shortlist.jobs.manifest import provenance
 from shortlist.llm.journal import journal_path
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
 from shortlist.options import count
-from shortlist.pipeline.run import Run
+from shortlist.pipeline.pipeline import Pipeline, Run, llm_options_of
 
 FORMAT_VERSION = 2  # of the job's folder, whose name depends on it
 _USUAL_CHUNKS, _FEWEST_CHUNK_ROWS = 64, 32
@@ -49,7 +49,7 @@ class RayEngine:
 
     def __call__(self, job: Job, run: Run, report: Report) -> Chunks:
         size = min(CHUNK_ROWS, max(_FEWEST_CHUNK_ROWS, job.table.n_rows // _USUAL_CHUNKS))
-        with self._folder(job, run) as folder:
+        with self._folder(job) as folder:
             names, pending = _stage(folder, (texts for _, texts in job.chunks(size)), run)
             if pending:
                 self._map(job, run, report, folder, pending)
@@ -62,16 +62,14 @@ class RayEngine:
             shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
-    def _folder(self, job: Job, run: Run) -> Iterator[Path]:
+    def _folder(self, job: Job) -> Iterator[Path]:
         """A folder named after all that determines a result, so that none is ever stale."""
-        options = (
-            run.llm.options if run.llm else LLMOptions(cache_dir=job.parameters.get("cache_dir"))
-        )
+        options = llm_options_of(job.parameters)
         key = [
             FORMAT_VERSION,
-            job.provenance,
+            provenance(job.pipeline, job.model_path),
             [options.max_reply_tokens, options.context_window],
-            asdict(replace(run.plan, weighing_calls=0)),
+            [job.pipeline.weighings, job.pipeline.certificates],
             [job.table.path, job.text_columns, job.fields],
         ]
         parent = self.storage or journal_path(options.cache_dir).parent
@@ -91,18 +89,18 @@ class RayEngine:
 
     def _map(self, job: Job, run: Run, report: Report, folder: Path, names: list[str]) -> None:
         """Add each chunk's counts to the run's as it ends, or raise what stopped a worker."""
-        options, pending = run.llm.options if run.llm else LLMOptions(), set(names)
+        own, pending = job.pipeline, set(names)
+        options = own.llm.options if own.llm else LLMOptions()
         workers = min(self.workers, len(names))
         if options.max_requests is not None:  # With no request each, no run would get further.
             workers = max(1, min(workers, options.max_requests - run.usage.requests))
         has_budget = options.max_requests is not None or options.max_cost is not None
         # A restarted worker would start its share of a budget afresh.
         most_starts = workers if has_budget else workers * (1 + _RESTARTS)
-        pipeline = copy.copy(job.labeller)
-        if run.llm:
-            pipeline.llm_options = vars(worker_share(options, run.usage, workers))
-        if pipeline.template:
-            pipeline.template = shutil.copyfile(pipeline.template, folder / "jinja")
+        llm = own.llm and own.llm.with_options(worker_share(options, run.usage, workers))
+        template = own.options.template and shutil.copyfile(own.options.template, folder / "jinja")
+        prompt_options = replace(own.options, template=template)
+        pipeline = Pipeline(own.model, prompt_options, llm, own.weighings, own.certificates)
 
         def look() -> Status:
             for name in sorted(pending & {path.name for path in folder.iterdir()}):
@@ -113,13 +111,7 @@ class RayEngine:
 
         embedded = str(job.parameters.get("llm")).partition(":")[0] == "local"
         with connected(self.address, workers) as ray, watching(look, report):
-            arguments = (
-                folder,
-                ray.put(pickle.dumps(pipeline)),
-                run.plan,
-                job.columns,
-                most_starts,
-            )
+            arguments = (folder, ray.put(pickle.dumps(pipeline)), job.fields, most_starts)
             answers = _map_chunks(ray, names, arguments, workers, embedded)
         for answer in filter(lambda answer: answer["error"], answers):
             if not answer["resumable"]:

@@ -12,8 +12,7 @@ from typing import Any, Self
 from shortlist.data.cells import plain
 from shortlist.errors import JobStopped, ShortlistError
 from shortlist.llm.journal import PASSING_FAILURES
-from shortlist.pipeline.run import Run
-from shortlist.pipeline.tally import Tally
+from shortlist.pipeline.pipeline import Run
 from shortlist.process import rare_collections
 
 _SPENT = ("calls", "requests", "cached", "prompt_tokens", "reply_tokens", "cost")
@@ -53,10 +52,8 @@ class Worker:
     other workers, whose replies in flight are paid for.
     """
 
-    def __init__(
-        self, folder: Path, pipeline: Any, plan: Any, columns: Any, most_starts: int
-    ) -> None:
-        self._folder, self._pipeline, self._plan, self._columns = folder, pipeline, plan, columns
+    def __init__(self, folder: Path, pipeline: Any, fields: list[str], most_starts: int) -> None:
+        self._folder, self._pickled, self._fields = folder, pipeline, fields
         self._error: Exception | None = None
         # Ray Data restarts a worker without end, and has no supported way to limit that.
         (folder / "starts" / secrets.token_hex(8)).touch()
@@ -67,28 +64,29 @@ class Worker:
         try:
             if not self._error:
                 with rare_collections:
-                    self._classify(chunk["item"])
+                    self._classify(chunk["item"], *self._opened)
         except (JobStopped, ShortlistError) as error:
             self._error = error
         return {"error": str(self._error or ""), "resumable": isinstance(self._error, JobStopped)}
 
     @cached_property
-    def _run(self) -> Run:
-        """One for the worker's life, so that its share of a budget spans its chunks."""
+    def _opened(self) -> tuple[Any, Any]:
+        """One session for the worker's life, so that its share of a budget spans its chunks."""
         import ray
 
-        return pickle.loads(ray.get(self._pipeline)).run(plan=self._plan)
+        pipeline = pickle.loads(ray.get(self._pickled))
+        return pipeline, pipeline.llm and pipeline.llm.session()
 
-    def _classify(self, name: str) -> None:
-        texts, run = json.loads((self._folder / "chunks" / name).read_bytes()), self._run
-        run.tally, before = Tally(), {key: getattr(run.usage, key) or 0 for key in _SPENT}
-        outcomes = run.outcomes(texts)
-        frame = self._columns.frame(run.model, texts, outcomes, run.tally)
+    def _classify(self, name: str, pipeline: Any, session: Any) -> None:
+        with pipeline.start(session=session) as run:
+            before = {key: getattr(run.usage, key) or 0 for key in _SPENT}
+            result = run.classify(json.loads((self._folder / "chunks" / name).read_bytes()))
+        frame = result.frame(self._fields, prefixed=True)
         checkpoint = Checkpoint(
             columns={column: plain(frame[column].tolist()) for column in frame},
             counters=[[key, list(counts.items())] for key, counts in run.tally.counters.items()],
             spent={key: (getattr(run.usage, key) or 0) - before[key] for key in _SPENT},
             notes=run.usage.notes,
-            final=not any(set(o.failures.tolist()) & set(PASSING_FAILURES) for o in outcomes),
+            final=not any(set(o.failures.tolist()) & set(PASSING_FAILURES) for o in result.tasks),
         )
         (self._folder / name).write_text(json.dumps(vars(checkpoint)))
