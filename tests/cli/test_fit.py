@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -32,6 +33,18 @@ def test_the_summary_accounts_for_rows_and_spellings(tmp_path):
     assert report["tasks"]["hazard"]["guarantee"] in said
 
 
+def test_the_summaries_count_repeats_and_the_rows_behind_an_error_rate(tmp_path):
+    rows = TRAIN[["title", "hazard"]].to_numpy().tolist()
+    train, model = write_csv(tmp_path / "t.csv", ["title", "hazard"], rows * 2), tmp_path / "m"
+    fitted = shortlist("fit", train, "--label", "hazard", "--scorer", "lexical", "-o", model)
+    report = load(model).report_
+    assert report["repeats"] >= len(rows)
+    assert re.search(rf"Repeats +{report['repeats']}\b", fitted.stderr)
+    passed = report["tasks"]["hazard"]["unreviewed_rows"]
+    for result in (fitted, shortlist("classify", model, train, "-o", tmp_path / "out.csv")):
+        assert re.search(rf"error of the others: [\d.]+% \(\d+ of {passed} rows\)", result.stderr)
+
+
 def test_a_warning_is_printed_once_and_plainly(train):
     options = ["--text", "title", "--label", "hazard", "--scorer", "lexical"]
     TRAIN[::2].to_csv(half := train.with_name("half.csv"))
@@ -58,14 +71,14 @@ def test_coverage_is_set_for_all_tasks_or_for_one(train, levels, expected):
     ("options", "named"),
     [
         (["--coverage", "high"], "auto, none or a number"),
-        (["--coverage", "90"], "coverage must"),
+        (["--coverage", "90"], "--coverage must"),
         (["--coverage", "0.999"], "calibration rows"),
         (["--coverage", "colour=0.8"], "'hazard'"),
         (["--coverage", "0.8", "--coverage", "0.9"], "twice"),
         (["--label", "colour"], "'title', 'hazard', 'product'"),
         (["--label", "HAZARD"], "twice"),
         (["--label", "title"], "both --text and --label"),
-        (["--guarantee", "joint"], "--multi-label"),
+        (["--guarantee", "joint"], "needs --multi-label"),
         (["--date", "product"], "not a date"),
     ],
 )
@@ -135,10 +148,17 @@ def test_only_filled_cells_are_learnt_from(train, tmp_path):
     checked = read(out)
     checked.loc[0, "hazard_checked"], checked.loc[3, "product_checked"] = "alergens", "dairy"
     checked.to_csv(out, index=False)
+    said = fit(train, *BOTH, "--corrections", out, status=2)
+    assert "nearest known spelling is 'allergens'" in said and "'new: alergens'" in said
+    checked.loc[0, "hazard_checked"] = "new: alergens"
+    checked.to_csv(out, index=False)
     after = fit(train, *BOTH, "--corrections", out)
+    assert "alergens" in after.classes_[0]
     assert after.model_.texts == before.model_.texts + NEW["title"][[0, 3]].tolist()
-    assert after.model_.calibration_rows == before.model_.calibration_rows
-    assert [task.y[-2:].tolist().count(-1) for task in after.model_.tasks] == [1, 1]
+    assert after.model_.calibration_rows.texts == before.model_.calibration_rows.texts
+    corrected = after.classify(NEW["title"][[0, 3]])
+    assert corrected["hazard_source"].tolist() == ["person", "scorer"]
+    assert corrected["product_source"].tolist() == ["scorer", "person"]
     assert "nearest known spelling is 'allergens'" in after.report_["notes"][0]
     assert "'hazard_checked'" in fit(train, *BOTH, "--corrections", new, status=2)
 
@@ -161,8 +181,8 @@ def test_multi_label_goes_from_fit_through_corrections_to_calibrate(train, tmp_p
     assert {type(labels) for labels in checked["labels_pred"]} == {list}
     checked.loc[0, "labels_checked"] = "fraud | dairy"
     checked.to_json(out, orient="records", lines=True)
-    task = fit(train, *labels, "--multi-label", "--corrections", out).model_.tasks[0]
-    assert sorted(task.decode(task.y[-1:], task.y[-1:] * 1.0)[0]) == ["dairy", "fraud"]
+    corrected = fit(train, *labels, "--multi-label", "--corrections", out)
+    assert sorted(corrected.classify(TRAIN["title"][:1])["pred"][0]) == ["dairy", "fraud"]
 
 
 def test_calibrate_gives_sets_to_a_model_without_them(train, tmp_path):
@@ -177,7 +197,7 @@ def test_calibrate_alone_changes_the_coverage(train, tmp_path):
     rows = fit(train, "--label", "hazard", "--coverage", "0.9").model_.calibration_rows
     shortlist("calibrate", tmp_path / "m.model", "--coverage", "0.6", "-o", tmp_path / "lower")
     lower = load(tmp_path / "lower")
-    assert (lower.coverage_, lower.model_.calibration_rows) == (0.6, rows)
+    assert (lower.coverage_, lower.model_.calibration_rows.texts) == (0.6, rows.texts)
 
 
 def test_calibrate_keeps_the_latest_rows_and_the_models_level(tmp_path):

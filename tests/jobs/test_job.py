@@ -113,7 +113,7 @@ def test_a_clash_of_names_is_refused(model, titles, out, tmp_path):
 def test_nothing_replaces_an_input(model, titles, tmp_path):
     disguised, template = tmp_path / "model.csv", tmp_path / "out.csv.manifest.json"
     disguised.write_bytes(model.read_bytes())
-    template.write_text("{{ text }}")
+    template.write_text("{{ query }}")
     for command in (
         [model, titles, "-o", titles],
         [disguised, titles, "-o", disguised],
