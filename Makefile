@@ -14,6 +14,7 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Pin what is installed. A local version tag such as +cpu would not install elsewhere.
 lock: .venv/dev-installed

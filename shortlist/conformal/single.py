@@ -21,7 +21,7 @@ _MONDRIAN_MARGIN = 1.5
 _BOOST_POWERS = np.arange(1, 21) / 10
 _BOOST_SMOOTHING = 3  # rows added to every class, so that one with a single row is not in every set
 _EXTRA_CLASSES, _EXTRA_SHARE = 0.55, 0.33  # sets may grow by the lesser of these
-_NEAR_ENOUGH, _LEAST_GAIN = 0.02, 0.05
+_NEAR_ENOUGH, _LEAST_GAIN = 0.01, 0.05
 
 
 def nonconformity(probabilities: np.ndarray, method: str = "lac") -> np.ndarray:
