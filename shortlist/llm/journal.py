@@ -49,7 +49,13 @@ class Journal:
         self._connection: sqlite3.Connection | None = None
 
     def key(self, question: Question) -> bytes:
-        return self._hash(question.prompt, question.choices)
+        parts: list[Any] = [question.prompt, question.choices]
+        if question.fields or question.generation:  # the keys of other questions stay as released
+            parts += [
+                [(f.name, f.choices, f.several) for f in question.fields],
+                question.generation,
+            ]
+        return self._hash(*parts)
 
     def find(self, key: bytes, cap: int | None) -> Reply | None:
         """The recorded reply, unless it was cut short and `cap` leaves it more room."""

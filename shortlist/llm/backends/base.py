@@ -27,10 +27,23 @@ _LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
 
 
 @dataclass(frozen=True, slots=True)
+class Field:
+    """One part of a question's answer."""
+
+    name: str
+    choices: tuple[str, ...]
+    several: bool = False  # a list of any of the choices, and not just one
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     prompt: str
     # The reply is held to these where the backend can do that. Empty asks for free text.
     choices: tuple[str, ...] = ()
+    # In place of choices: the reply is held to a JSON object with these keys.
+    fields: tuple[Field, ...] = ()
+    # Never sent. A higher one sets aside what was recorded before a server's model changed.
+    generation: int = 0
 
 
 @dataclass(frozen=True, slots=True)
