@@ -17,6 +17,7 @@ from shortlist.cli.evaluate import evaluate
 from shortlist.cli.explain import explain
 from shortlist.cli.fit import calibrate, fit, weigh
 from shortlist.cli.guard import guarded
+from shortlist.cli.options import switch
 from shortlist.process import rare_collections
 
 app = typer.Typer(
@@ -36,20 +37,11 @@ data.command()(guarded(food))
 app.add_typer(data, name="data")
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, switch("--version", "Show the version.")] = False) -> None:
+    if version:
         print(f"shortlist {__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
 
 
 def main() -> None:

@@ -15,8 +15,7 @@ from shortlist.cli.options import (
     switch,
     with_llm_options,
 )
-from shortlist.cli.printing import counted, dollars, print_json, say
-from shortlist.cli.progress import show_progress
+from shortlist.cli.printing import counted, dollars, print_json, say, show_progress
 from shortlist.cli.summaries import print_estimate, print_job_summary, print_messages
 from shortlist.errors import ShortlistError, require_choice, require_extra
 

@@ -9,9 +9,17 @@ import typer
 from rich.console import Console
 
 from shortlist.cli import options as flags
-from shortlist.cli.per_task import coverage_levels, fit_parameters, task_names
-from shortlist.cli.printing import counted, dollars, out, percent, print_json, print_table, say
-from shortlist.cli.progress import show_progress
+from shortlist.cli.options import coverage_levels, fit_parameters, task_names
+from shortlist.cli.printing import (
+    counted,
+    dollars,
+    out,
+    percent,
+    print_json,
+    print_table,
+    say,
+    show_progress,
+)
 from shortlist.eval.options import NO_LLM, PLURALS, CompareOptions, Setup
 
 if TYPE_CHECKING:

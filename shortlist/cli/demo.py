@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from shortlist.cli.options import JsonOption, described, output_option, with_llm_options
-from shortlist.cli.printing import by_kind, out, print_facts, print_json, print_table, say
-from shortlist.cli.progress import show_progress
-from shortlist.cli.summaries import print_llm_use
+from shortlist.cli.printing import out, print_facts, print_json, print_table, say, show_progress
+from shortlist.cli.summaries import failures, print_llm_use, set_sizes
 from shortlist.options import FitOptions, PromptOptions
 
 _TASK = "hazard"
@@ -57,12 +56,10 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
     print_table(["text", "scorer's label", "set", "LLM's reply"], cells, out)
     agreed = sum(row["reply"] == row["scorer_pred"] for row in rows)
     print_facts(
-        [
-            ("Sets", f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.0%} empty"),
-            ("Replies", f"{agreed} of {len(rows)} agree with the scorer" if asked else ""),
-            ("Failures", by_kind(task["failures"]) or "none"),
-        ],
-        out,
+        ("Sets", set_sizes(task)),
+        ("Replies", f"{agreed} of {len(rows)} agree with the scorer" if asked else ""),
+        ("Failures", failures(task)),
+        console=out,
     )
     say(console=out)
     print_llm_use(summary, out)

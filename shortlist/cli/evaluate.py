@@ -8,8 +8,7 @@ import typer
 
 from shortlist.cli import options as flags
 from shortlist.cli import printing
-from shortlist.cli.printing import counted, out, percent, print_facts, say
-from shortlist.cli.progress import show_progress
+from shortlist.cli.printing import counted, out, percent, print_facts, say, show_progress
 from shortlist.cli.summaries import print_llm_use, print_messages
 
 _MOST_CLASSES = 30
@@ -56,10 +55,12 @@ def _print_summary(summary: dict[str, Any]) -> None:
     left_out = f"; {blank:,} with no text or no label left out" if blank else ""
     say(f"Evaluated on {counted(summary['rows'], 'row')}{left_out}.", "bold", out)
     print_llm_use(summary, out)
-    print_facts([(name, f"{score:.3f}") for name, score in summary["semeval"].items()], out)
+    print_facts(
+        *[(name, f"{score:.3f}") for name, score in summary["semeval"].items()], console=out
+    )
     for name, task in summary["tasks"].items():
         say(f"\n{name}: {counted(task['rows'], 'row')}", "bold", out)
-        print_facts(_facts(task, bool(summary["llm"])), out)
+        print_facts(*_facts(task, bool(summary["llm"])), console=out)
         say(console=out)
         _print_classes(task["classes"], "mean_auc" in task)
 

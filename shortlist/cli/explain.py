@@ -52,9 +52,10 @@ def _print_task(name: str, text: str, task: dict[str, Any], report: Any) -> None
     print_table(["class", "probability", "in the set"], rows, out)
     empty = "The set is empty. " if report["coverage"] and not task["set"] else ""
     say(f"  {empty}{report['guarantee']}", "dim", out)
+    why = "a person gave the label" if task["source"] == "person" else "no --llm is named"
     for number, prompt in enumerate(task["prompts"]):
         asked = number < len(task["replies"])
-        say("\nPrompt" if asked else "\nPrompt (not sent, as no --llm is named)", "bold", out)
+        say("\nPrompt" if asked else f"\nPrompt (not sent, as {why})", "bold", out)
         say(prompt, console=out)
         if asked:
             say("\nReply", "bold", out)
@@ -74,16 +75,14 @@ def _print_decision(task: dict[str, Any], fused: bool) -> None:
         )
     say("\nDecision", "bold", out)
     print_facts(
-        [
-            ("Label", spelt(task["pred"])),
-            ("Confidence", percent(task["confidence"])),
-            ("Source", task["source"]),
-            ("Scorer's label", spelt(task["scorer_pred"]) if task["source"] == "llm" else ""),
-            ("LLM's weight", weight),
-            ("Failure", task["failure"]),
-            ("Review", f"yes: {task['reason']}" if task["review"] else "no"),
-            ("Evidence", "; ".join(task["evidence"]) or "none" if "evidence" in task else ""),
-        ],
-        out,
+        ("Label", spelt(task["pred"])),
+        ("Confidence", percent(task["confidence"])),
+        ("Source", task["source"]),
+        ("Scorer's label", spelt(task["scorer_pred"]) if task["source"] == "llm" else ""),
+        ("LLM's weight", weight),
+        ("Failure", task["failure"]),
+        ("Review", f"yes: {task['reason']}" if task["review"] else "no"),
+        ("Evidence", "; ".join(task["evidence"]) or "none" if "evidence" in task else ""),
+        console=out,
     )
     say(console=out)

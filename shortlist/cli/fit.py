@@ -18,14 +18,15 @@ from shortlist.cli.options import (
     TextOption,
     TrainingLabel,
     TrainingText,
+    coverage_levels,
     described,
+    fit_parameters,
+    task_names,
     with_fit_options,
     with_llm_options,
 )
-from shortlist.cli.per_task import coverage_levels, fit_parameters, task_names
-from shortlist.cli.printing import print_json, say
-from shortlist.cli.progress import show_progress
-from shortlist.cli.summaries import print_calibration, print_fit_summary
+from shortlist.cli.printing import counted, print_facts, print_json, say, show_progress
+from shortlist.cli.summaries import print_fit_summary, print_promises
 from shortlist.errors import ShortlistError
 from shortlist.options import FitOptions
 
@@ -55,7 +56,7 @@ def fit(
     from shortlist.data.dataset import Dataset
     from shortlist.jobs.corrections import read_corrections
     from shortlist.jobs.inputs import read_training
-    from shortlist.model import training
+    from shortlist.model.training import fit as train_model
 
     inputs = [train, calibration, fit_options.get("descriptions"), *(corrections or ())]
     with _model_output(output, inputs) as save, show_progress() as progress:
@@ -68,12 +69,11 @@ def fit(
         if calibration:
             X, y, dates = read_training(calibration, rows.text_columns, label, list(dates))
             known += (held := rows.like(X, y, dates.iloc[:, 0] if date else None))
-        checked = read_corrections(corrections, known) if corrections else None
-        model = training.fit(
-            rows, options, calibration=held, corrections=checked, progress=progress
-        )
+        fixed = read_corrections(corrections, known) if corrections else None
+        model = train_model(rows, options, calibration=held, corrections=fixed, progress=progress)
         save(model)
-    _finish(output, model.report, print_json if as_json else print_fit_summary)
+    (print_json if as_json else print_fit_summary)(model.report)
+    warn(*model.report["warnings"])
 
 
 def calibrate(
@@ -81,8 +81,7 @@ def calibrate(
     labelled: Annotated[
         str | None,
         typer.Argument(
-            metavar="LABELLED",
-            help="A random sample of newer rows, with labels. Default: the model's own.",
+            metavar="LABELLED", help="Newer rows, drawn at random. Default: the model's."
         ),
     ] = None,
     *,
@@ -114,7 +113,9 @@ def calibrate(
             X, y, dates = read_labelled(labelled, old, text, label, [date] if date else [])
             rows = old.rows(X, y, dates.iloc[:, 0] if date else None)
         save(new := calibrating.calibrate(old, rows, window=window, coverage=levels))
-    _finish(output, new.report, print_json if as_json else print_calibration)
+    say(f"  Calibrated on {counted(new.report['calibration_rows'], 'row')}.")
+    (print_json if as_json else print_promises)(new.report)
+    warn(*new.report["warnings"])
 
 
 @with_llm_options
@@ -132,11 +133,10 @@ def weigh(
         pipeline = Pipeline.load(model, **parameters)
         save(replace(pipeline.weighed_model(progress), prompt_options=pipeline.options.saved()))
     tasks = {name: {"weighing": own} for name, own in pipeline.weighing_summaries().items()}
-    _finish(
-        output,
-        {"llm": parameters["llm"], "tasks": tasks},
-        print_json if as_json else _print_weights,
-    )
+    if as_json:
+        print_json({"llm": parameters["llm"], "tasks": tasks})
+    else:
+        print_facts(*((name, task["weighing"]["text"]) for name, task in tasks.items()))
 
 
 @contextmanager
@@ -151,15 +151,4 @@ def _model_output(output: Path, inputs: Iterable[Any]) -> Iterator[Callable[[Any
     refuse_replacing(output, inputs)
     with atomic_path(output) as draft:
         yield lambda model: save_model(model, draft)
-
-
-def _finish(output: Path, summary: Any, show: Callable[[Any], None]) -> None:
     say(f"Wrote the model {output}.", "bold")
-    show(summary)
-    for warning in summary.get("warnings", ()):
-        warn(warning)
-
-
-def _print_weights(summary: dict[str, Any]) -> None:
-    for name, task in summary["tasks"].items():
-        say(f"  {name}: {task['weighing']['text']}")

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 import typer
 
@@ -13,19 +13,19 @@ from shortlist.cli.printing import say
 from shortlist.errors import JobStopped, ShortlistError, ShortlistWarning, options_as_flags
 
 STOPPED, BAD_INPUT = 1, 2
-_RESUMES = "The same command resumes the job."
+_CAUSES = {KeyboardInterrupt: "interrupted.", MemoryError: "out of memory. Close other programs."}
 _said: set[str] = set()
 
 
-def notify(message: object, prefix: str = "") -> None:
-    """Print a message of the library's, unless this command has printed it before."""
-    if str(message) not in _said:
-        _said.add(str(message))
-        say(prefix + str(message), "yellow" if prefix else "")
+def notify(*messages: object, prefix: str = "") -> None:
+    """Print the library's messages, but for those that this command has printed before."""
+    for message in map(str, messages):
+        if message not in _said:
+            _said.add(message)
+            say(prefix + message, "yellow" if prefix else "")
 
 
-def warn(message: object) -> None:
-    notify(message, "Warning: ")
+warn = functools.partial(notify, prefix="Warning: ")
 
 
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -35,26 +35,19 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             with options_as_flags(), _plain_messages():
                 command(**arguments)
         except ShortlistError as error:
-            _fail(BAD_INPUT, f"Error: {error}")
-        except JobStopped as error:
-            opening = "" if str(error).startswith("Stopped") else "Stopped: "
-            ending = "" if "same command" in str(error) else f" {_RESUMES}"
-            _fail(STOPPED, f"{opening}{error}{ending}")
-        except KeyboardInterrupt:
-            _fail(STOPPED, f"Stopped: interrupted. {_RESUMES}")
-        except MemoryError:
-            _fail(STOPPED, f"Stopped: out of memory. Close other programs. {_RESUMES}")
+            say(f"Error: {error}", "red")
+            raise typer.Exit(BAD_INPUT) from None
         except BrokenPipeError:
             raise  # Typer ends quietly when the next program in a pipe stops reading.
-        except OSError as error:
-            _fail(STOPPED, f"Stopped: {error}. {_RESUMES}")
+        except (JobStopped, KeyboardInterrupt, MemoryError, OSError) as error:
+            cause = next((text for kind, text in _CAUSES.items() if isinstance(error, kind)), "")
+            cause = cause or f"{str(error).removesuffix('.')}."
+            opening = "" if cause.startswith("Stopped") else "Stopped: "
+            ending = "" if "same command" in cause else " The same command resumes the job."
+            say(opening + cause + ending, "red")
+            raise typer.Exit(STOPPED) from None
 
     return wrapper
-
-
-def _fail(status: int, message: str) -> NoReturn:
-    say(message, "red")
-    raise typer.Exit(status)
 
 
 class _Handler(logging.Handler):
@@ -75,7 +68,6 @@ def _plain_messages() -> Iterator[None]:
         ) as caught:
             yield
     finally:
-        for warning in caught:  # Last, where they are not scrolled away by the summary.
-            warn(warning.message)
+        warn(*(each.message for each in caught))  # Last, where the summary cannot hide them.
         logger.removeHandler(handler)
         logger.propagate = propagates

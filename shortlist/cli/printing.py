@@ -1,9 +1,11 @@
-"""Messages and summaries. Whatever is printed stays literal: no markup, no terminal escapes."""
+"""Messages, tables and progress. What is printed stays literal: no markup, no terminal escapes."""
 
 import json
 import re
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
@@ -16,6 +18,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 # Control characters but tab and line feed, overrides of text direction, and half surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SECONDS_BETWEEN_LINES = 10  # of progress, where standard error is a log and not a terminal
 
 
 def literal(value: object, style: str = "") -> Text:
@@ -29,7 +32,7 @@ def say(message: object = "", style: str = "", console: Console = err) -> None:
     console.print(literal(message, style), soft_wrap=True)
 
 
-def print_facts(facts: Iterable[tuple[str, object]], console: Console = err) -> None:
+def print_facts(*facts: tuple[str, object], console: Console = err) -> None:
     """Print `name: value` lines with the values aligned, leaving out those with no value."""
     shown = [(name, value) for name, value in facts if value is not None and value != ""]
     width = max((len(name) for name, _ in shown), default=0)
@@ -58,8 +61,7 @@ def print_table(
 
 
 def print_json(summary: Mapping[str, Any]) -> None:
-    sys.stdout.write(json.dumps(summary, indent=2) + "\n")
-    sys.stdout.flush()
+    print(json.dumps(summary, indent=2), flush=True)
 
 
 def percent(share: float | None) -> str:
@@ -77,3 +79,39 @@ def counted(count: int, noun: str) -> str:
 def by_kind(counts: Mapping[str, int]) -> str:
     """Such as `3 timeout, 1 refused`."""
     return ", ".join(f"{n:,} {kind}" for kind, n in sorted(counts.items(), key=lambda c: -c[1]))
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[..., None]]:
+    """Give a callable that takes a step's name, how much of how much is done, and any details."""
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    bars = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(10),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=err,
+        transient=True,
+        redirect_stdout=False,
+        disable=not err.is_terminal,
+        speed_estimate_period=60,  # A resumed job races through what it has done before.
+    )
+    bar, printed = bars.add_task("", visible=False, status=""), time.monotonic()
+
+    def show(step: str, done: int, total: int, *details: str) -> None:
+        nonlocal printed
+        (task,), step = bars.tasks, literal(step).plain
+        if step != task.description:
+            bars.reset(bar, description=step, visible=True, status="")
+        bars.update(bar, completed=done, total=total)
+        parts = [f"{done:,}/{total:,}"]
+        if (rate := task.speed) and (left := task.time_remaining):
+            parts.append(f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s")
+            parts.append(f"{timedelta(seconds=left)} left")
+        bars.update(bar, status=(status := ", ".join([*parts, *details])))
+        if bars.disable and time.monotonic() - printed >= _SECONDS_BETWEEN_LINES:
+            printed = time.monotonic()
+            say(f"{step}: {status}")
+
+    with nullcontext() if bars.disable else bars:
+        yield show

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_NOTES = 20
 _MOST_LABELS = 30
+_BACKTEST = "{:.1%} coverage on the newer calibration rows, with thresholds from the older"
 _SKIPS = {
     "settled": "settled by the set",
     "out_of_reach": "beyond a reply's reach",
@@ -34,47 +35,41 @@ def print_fit_summary(report: "Report") -> None:
     used = f"{report['training_rows']:,} to train on, {report['calibration_rows']:,} to calibrate"
     links = "; ".join(f"{fine} determines {coarse}" for fine, coarse in report["links"])
     print_facts(
-        [
-            ("Rows", f"{report['rows']:,} read: {used}"),
-            ("Left out", _if(report["left_out"], "{:,} with no text or no label".format)),
-            ("Repeats", _if(report["repeats"], "{:,}, each kept with the row it repeats".format)),
-            ("Corrections", _if(report["corrections"], "{:,}".format)),
-            ("Linked columns", links),
-        ]
+        ("Rows", f"{report['rows']:,} read: {used}"),
+        ("Left out", _if(report["left_out"], "{:,} with no text or no label")),
+        (
+            "Repeats",
+            _if(report["repeats"], "{:,} rows repeat another, and count as one with it"),
+        ),
+        ("Corrections", _if(report["corrections"], "{:,}")),
+        ("Linked columns", links),
     )
     for note in report["notes"][:_MOST_NOTES]:
         say(f"  {note}")
     if len(report["notes"]) > _MOST_NOTES:
         say(f"  ... and {len(report['notes']) - _MOST_NOTES} more such notes; --json has them all.")
-    _print_promises(report)
+    print_promises(report)
 
 
-def print_calibration(report: "Report") -> None:
-    say(f"  Calibrated on {counted(report['calibration_rows'], 'row')}.")
-    _print_promises(report)
-
-
-def _print_promises(report: "Report") -> None:
+def print_promises(report: "Report") -> None:
     for name, task in report["tasks"].items():
-        untrained = _if(task["untrained_classes"], ", and {:,} with no training row".format)
+        untrained = _if(task["untrained_classes"], ", and {:,} with no training row")
         say(f"\n{name}: {counted(task['classes'], 'class')}{untrained}", "bold")
         if task["coverage"] is None:
-            print_facts([("Guarantee", task["guarantee"])])
+            print_facts(("Guarantee", task["guarantee"]))
             continue
         chosen = ", chosen by auto" if task["chosen_by_auto"] else ""
         passed = task["unreviewed_rows"] / max(1, task["calibration_rows"])
         print_facts(
-            [
-                ("Coverage", f"{task['coverage']:g}{chosen}"),
-                ("Guarantee", task["guarantee"]),
-                ("Back-test", _if(task.get("backtested_coverage"), _backtest, zero=True)),
-                ("Sets", _sets(task)),
-                (
-                    "Accuracy",
-                    f"{task['accuracy']:.1%} on {task['calibration_rows']:,} held-out rows",
-                ),
-                ("Review", _review(1 - passed, task)),
-            ]
+            ("Coverage", f"{task['coverage']:g}{chosen}"),
+            ("Guarantee", task["guarantee"]),
+            ("Back-test", _if(task.get("backtested_coverage"), _BACKTEST, zero=True)),
+            ("Sets", set_sizes(task)),
+            (
+                "Accuracy",
+                f"{task['accuracy']:.1%} on {task['calibration_rows']:,} held-out rows",
+            ),
+            ("Review", _review(1 - passed, task)),
         )
         if task["labels"]:
             _print_label_promises(task["labels"])
@@ -100,49 +95,46 @@ def print_job_summary(summary: Mapping[str, Any]) -> None:
     print_llm_use(summary)
     for name, task in summary["tasks"].items():
         say(f"\n{name}", "bold")
-        share = task["review_share"]
+        share, bound = task["review_share"], task["max_error"]
         print_facts(
-            [
-                ("Guarantee", task["guarantee"]),
-                ("Sets", _sets(task)),
-                *(_llm_facts(task) if summary["llm"] else ()),
-                ("Failures", by_kind(task["failures"]) or "none"),
-                ("Review", "" if share is None else _review(share, task)),
-                ("Reasons", by_kind(task["review_reasons"])),
-                ("Error bound", _if(task["max_error"], _certified)),
-                ("Evidence", _if(task.get("no_evidence_share"), _no_evidence, zero=True)),
-            ]
+            ("Guarantee", task["guarantee"]),
+            ("Sets", set_sizes(task)),
+            *(_llm_facts(task) if summary["llm"] else ()),
+            ("Failures", failures(task)),
+            ("Review", "" if share is None else _review(share, task)),
+            ("Reasons", by_kind(task["review_reasons"])),
+            (
+                "Error bound",
+                bound and ("not certified" if bound["threshold"] is None else bound["text"]),
+            ),
+            ("Evidence", _if(task.get("no_evidence_share"), "none in {:.1%} of texts", zero=True)),
         )
     say()
 
 
 def print_llm_use(summary: Mapping[str, Any], console: Console = err) -> None:
     if summary["llm"] is None:
-        print_facts([("LLM", "none, so the scorer decides every row")], console)
+        print_facts(("LLM", "none, so the scorer decides every row"), console=console)
         return
     calls = [
         f"{summary['calls']:,}",
-        _if(summary["weighing_calls"], "{:,} of them to weigh it".format),
-        _if(summary["requests"] - summary["calls"], "{:,} retries".format),
-        _if(summary["cached"], "{:,} more replies reused".format),
+        _if(summary["weighing_calls"], "{:,} of them to weigh it"),
+        _if(summary["requests"] - summary["calls"], "{:,} retries"),
+        _if(summary["cached"], "{:,} more replies reused"),
     ]
     print_facts(
-        [
-            ("LLM", summary["llm"]),
-            ("Calls", "; ".join(filter(None, calls))),
-            ("Tokens", f"{summary['prompt_tokens']:,} in, {summary['reply_tokens']:,} out"),
-            ("Cost", _if(summary["cost"], dollars)),
-        ],
-        console,
+        ("LLM", summary["llm"]),
+        ("Calls", "; ".join(filter(None, calls))),
+        ("Tokens", f"{summary['prompt_tokens']:,} in, {summary['reply_tokens']:,} out"),
+        ("Cost", dollars(summary["cost"]) if summary["cost"] else ""),
+        console=console,
     )
 
 
 def print_messages(summary: Mapping[str, Any]) -> None:
     """The notes and warnings that have not been printed as they arose."""
-    for note in summary["notes"]:
-        notify(note)
-    for warning in summary["warnings"]:
-        warn(warning)
+    notify(*summary["notes"])
+    warn(*summary["warnings"])
 
 
 def print_estimate(estimate: Mapping[str, Any]) -> None:
@@ -155,17 +147,15 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
         return
     unknown = "no price is known; give --input-price and --output-price"
     print_facts(
-        [
-            ("LLM", estimate["llm"]),
-            ("Calls", span("calls")),
-            ("To weigh it", span("weighing_calls") if estimate["weighing_calls"][1] else ""),
-            ("Calibration rows", _if(estimate["calibration_rows"], "{:,}, for --max-error".format)),
-            ("Already recorded", _if(estimate["cached"], "{:,} replies".format)),
-            ("Prompt tokens", span("prompt_tokens")),
-            ("Reply tokens", span("reply_tokens")),
-            ("Cost", span("cost", dollars) if estimate["cost"] else unknown),
-        ],
-        out,
+        ("LLM", estimate["llm"]),
+        ("Calls", span("calls")),
+        ("To weigh it", span("weighing_calls") if estimate["weighing_calls"][1] else ""),
+        ("Calibration rows", _if(estimate["calibration_rows"], "{:,}, for --max-error")),
+        ("Already recorded", _if(estimate["cached"], "{:,} replies")),
+        ("Prompt tokens", span("prompt_tokens")),
+        ("Reply tokens", span("reply_tokens")),
+        ("Cost", span("cost", dollars) if estimate["cost"] else unknown),
+        console=out,
     )
     if estimate["calls"][0] != estimate["calls"][1]:
         say("The LLM's weight decides where in each range the job falls.", console=out)
@@ -179,8 +169,8 @@ def _llm_facts(task: Mapping[str, Any]) -> list[tuple[str, object]]:
     asked = f"{counted(task['asked'], 'row')}; replies changed {task['changed_by_llm']:,}"
     if skipped.get("no_weight"):
         asked = "no row: the LLM is not being asked. --decision llm takes its replies regardless."
-    prompts = _if(task["mean_prompt_chars"], "{:,.0f} characters on average".format)
-    prompts += _if(task["cut_share"], "; the class cap cut {:.1%} of them".format, zero=True)
+    prompts = _if(task["mean_prompt_chars"], "{:,.0f} characters on average")
+    prompts += _if(task["cut_share"], "; the class cap cut {:.1%} of them", zero=True)
     return [
         ("Weight", weighing and weighing["text"]),
         ("Asked", asked),
@@ -189,12 +179,16 @@ def _llm_facts(task: Mapping[str, Any]) -> list[tuple[str, object]]:
     ]
 
 
-def _if(value: Any, spell: Callable[[Any], str], zero: bool = False) -> str:
+def _if(value: Any, template: str, zero: bool = False) -> str:
     """The value in words, or "" if there is none."""
-    return spell(value) if value or (zero and value == 0) else ""
+    return template.format(value) if value or (zero and value == 0) else ""
 
 
-def _sets(task: Mapping[str, Any]) -> str:
+def failures(task: Mapping[str, Any]) -> str:
+    return by_kind(task["failures"]) or "none"
+
+
+def set_sizes(task: Mapping[str, Any]) -> str:
     if task["mean_set_size"] is None:
         return ""
     return f"mean size {task['mean_set_size']:.2f}; {task['empty_set_share']:.1%} empty"
@@ -206,15 +200,3 @@ def _review(share: float, task: Mapping[str, Any]) -> str:
         return f"{share:.1%} of rows"
     wrong = f"{error:.1%} ({round(error * rows):,} of {counted(rows, 'row')})"
     return f"{share:.1%} of rows; held-out error of the others: {wrong}"
-
-
-def _backtest(coverage: float) -> str:
-    return f"{coverage:.1%} coverage on the newer calibration rows, with thresholds from the older"
-
-
-def _certified(bound: Mapping[str, Any]) -> str:
-    return "not certified" if bound["threshold"] is None else bound["text"]
-
-
-def _no_evidence(share: float) -> str:
-    return f"none in {share:.1%} of texts"

@@ -1,6 +1,6 @@
 """A bundled demo sample, and a download of real food recalls."""
 
-from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
 
@@ -14,9 +14,6 @@ def load_sample() -> tuple[pd.DataFrame, pd.DataFrame]:
 
     They are model-written and model-labelled, and no measure of accuracy.
     """
-    return _read("train.csv"), _read("new.csv")
-
-
-def _read(name: str) -> pd.DataFrame:
-    with (files(__name__) / "sample_data" / name).open("rb") as file:
-        return pd.read_csv(file, keep_default_na=False)
+    folder = Path(__file__).with_name("sample_data")
+    train, new = (pd.read_csv(folder / f"{n}.csv", keep_default_na=False) for n in ("train", "new"))
+    return train, new

@@ -1,17 +1,21 @@
-"""Find the texts and labels that a command needs in a table."""
+"""Find the texts, labels and descriptions that a command needs in its files."""
 
+import json
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from shortlist.data.limits import MAX_TRAINING_ROWS
-from shortlist.data.texts import as_texts
+from shortlist.data.texts import as_text, as_texts
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import Table, open_table
 from shortlist.jobs.tables.header import fold
+from shortlist.jobs.tables.text import TextFile
 from shortlist.model.model import Model
 
 logger = logging.getLogger("shortlist")
@@ -95,6 +99,44 @@ def read_labelled(
         frame[found].set_axis(names, axis="columns"),
         frame[_columns(table, others)],
     )
+
+
+def read_descriptions(source: str, tasks: Sequence[str]) -> dict[Any, Any]:
+    """For each task, a description by label."""
+    spelling = {fold(task): task for task in tasks}
+    described: dict[str, dict[Any, Any]] = {task: {} for task in tasks}
+    entries = _described_in_json(source) or _described_in_table(source)
+    # Those for one task come last, and so win over those for all.
+    for task, label, description in sorted(entries, key=lambda entry: bool(entry[0])):
+        for name in tasks:
+            if as_text(description) and (not task or spelling.get(fold(task)) == name):
+                described[name][label] = description
+    if not any(described.values()):
+        raise ShortlistError(f"{source} describes no label of {', '.join(map(repr, tasks))}.")
+    return described
+
+
+def _described_in_json(source: str) -> list[tuple[str, Any, Any]]:
+    path, content = Path(source), None
+    if path.suffix.lower() == ".json" and path.is_file():
+        text = "".join(TextFile(path, source).lines())
+        with suppress(ValueError):  # It may be JSON Lines.
+            content = json.loads(text)
+    entries = []
+    for key, value in content.items() if isinstance(content, dict) else ():
+        task, described = (key, value) if isinstance(value, dict) else ("", {key: value})
+        entries += [(task, label, description) for label, description in described.items()]
+    return entries
+
+
+def _described_in_table(source: str) -> list[tuple[str, Any, Any]]:
+    table = open_table(source, ["description", "label"])
+    description = table.column("description")
+    task = next((name for name in table.columns if fold(name) == "task"), None)
+    others = [name for name in table.columns if name not in (description, task)]
+    label = others[0] if len(others) == 1 else table.column("label")
+    rows = table.read().to_dict("records")
+    return [(as_text(row.get(task)), row[label], row[description]) for row in rows]
 
 
 def present(table: Table, names: Iterable[str]) -> list[str]:

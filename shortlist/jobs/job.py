@@ -1,21 +1,24 @@
 """Classify a file, chunk by chunk, into an output that appears whole or not at all."""
 
+import hashlib
+import json
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from shortlist import __version__
 from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
 from shortlist.jobs.corrections import corrections_guard
 from shortlist.jobs.inputs import open_texts, refuse_replacing
-from shortlist.jobs.manifest import provenance, write_manifest
 from shortlist.jobs.tables import write_table
 from shortlist.jobs.tables.header import fold
 from shortlist.pipeline.estimate import Estimate
@@ -25,6 +28,7 @@ from shortlist.pipeline.summary import Summary
 from shortlist.scorers.base import Progress, no_progress
 
 CHUNK_ROWS = 2_048
+MANIFEST_FORMAT = 1
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -43,11 +47,11 @@ class Status:
         return cls(rows, usage.calls, max(failures, usage.failures.total()), usage.cost)
 
 
-Report = Callable[[Status], None]
+Reporter = Callable[[Status], None]
 # Each chunk of the input, in order, with the columns to add to it.
 Chunks = Generator[tuple[pd.DataFrame, pd.DataFrame], None, None]
 # It leaves its counts in the run.
-Engine = Callable[["Job", Run, Report], Chunks]
+Engine = Callable[["Job", Run, Reporter], Chunks]
 
 
 class Job:
@@ -91,7 +95,7 @@ class Job:
         output: str,
         engine: Engine | None = None,
         progress: Progress = no_progress,
-        report: Report = lambda status: None,
+        report: Reporter = lambda status: None,
     ) -> Summary:
         """Write the output and its manifest, and give the summary.
 
@@ -108,7 +112,7 @@ class Job:
             if manifest:  # Never an old manifest beside a new output.
                 manifest.unlink(missing_ok=True)
 
-        origin = provenance(self.pipeline, self.model_path)
+        origin = self.provenance()
         engine = engine if engine and self.table.n_rows else run_locally
         with ExitStack() as stack:
             draft = manifest and stack.enter_context(atomic_path(manifest))
@@ -124,9 +128,29 @@ class Job:
                 writer.write(pd.concat([chunk, added.set_axis(chunk.index)], axis="columns"))
             summary = run.summary()
             if draft:
+                created = datetime.now(UTC).isoformat(timespec="seconds")
                 source = {"path": self.table.name, "text_columns": self.text_columns}
-                write_manifest(draft, origin | {"input": source, "summary": summary})
+                record = {"format": MANIFEST_FORMAT, "created": created, **origin}
+                record |= {"input": source, "summary": summary}
+                draft.write_text(json.dumps(record, indent=2, default=repr) + "\n")
         return summary
+
+    def provenance(self) -> dict[str, Any]:
+        """All that determines the results, besides the texts. It holds no key."""
+        pipeline, llm = self.pipeline, self.pipeline.llm
+        settings, tasks = dict(vars(pipeline.options)), pipeline.model.report["tasks"]
+        template = settings.pop("template")
+        template_hash = hashlib.sha256(pipeline.template_source.encode()).hexdigest()
+        with open(self.model_path, "rb") as file:
+            model_hash = hashlib.file_digest(file, "sha256").hexdigest()
+        return {
+            "shortlist": __version__,
+            "model": {"path": str(self.model_path), "sha256": model_hash},
+            "llm": llm and {"name": llm.name, "identity": json.loads(llm.identity)},
+            "template": {"path": template and str(template), "sha256": template_hash},
+            "settings": settings,
+            "coverage": {name: task["coverage"] for name, task in tasks.items()},
+        }
 
     def _refuse_clashes(self) -> None:
         added = [f"{task}_{field}" for task in self.tasks for field in self.fields]
@@ -143,7 +167,7 @@ class Job:
             )
 
 
-def run_locally(job: Job, run: Run, report: Report) -> Chunks:
+def run_locally(job: Job, run: Run, report: Reporter) -> Chunks:
     usage, tasks = run.usage, job.tasks
     asked_before = usage.calls + usage.cached
     waiting: deque[pd.DataFrame] = deque()
@@ -168,7 +192,7 @@ def run_locally(job: Job, run: Run, report: Report) -> Chunks:
 
 
 @contextmanager
-def watching(look: Callable[[], Status], report: Report) -> Iterator[None]:
+def watching(look: Callable[[], Status], report: Reporter) -> Iterator[None]:
     """Report on a timer, so that progress moves while a slow LLM works on a chunk."""
     ended = threading.Event()
 

@@ -3,7 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import (
@@ -55,7 +55,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Row]:
-        def classify(inputs: list[Any], config: list[RunnableConfig]) -> list[Any]:
+        def classify(inputs: list[Any], config: Any = None) -> list[Any]:
             with self.classifier.pipeline().start() as run:
                 return self._rows(run, inputs, config, return_exceptions)
 
@@ -64,9 +64,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
             return classify(inputs, unwatched)
         configs = get_config_list(config, len(inputs))
         return _unless_interrupted(
-            self._batch_with_config(
-                cast(Any, classify), inputs, configs, return_exceptions=return_exceptions
-            )
+            self._batch_with_config(classify, inputs, configs, return_exceptions=return_exceptions)
         )
 
     async def abatch(
@@ -77,7 +75,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Row]:
-        async def classify(inputs: list[Any], config: list[RunnableConfig]) -> list[Any]:
+        async def classify(inputs: list[Any], config: Any = None) -> list[Any]:
             # Cancelling leaves the `with`, which stops the thread's further LLM calls.
             with self.classifier.pipeline().start() as run:
                 return await asyncio.to_thread(self._rows, run, inputs, config, return_exceptions)
@@ -86,32 +84,16 @@ class ShortlistRunnable(Runnable[Any, Row]):
         if unwatched := _unwatched(config, len(inputs)):
             return await classify(inputs, unwatched)
         configs = get_config_list(config, len(inputs))
-        return _unless_interrupted(
-            await self._abatch_with_config(
-                cast(Any, classify), inputs, configs, return_exceptions=return_exceptions
-            )
+        rows = await self._abatch_with_config(
+            classify, inputs, configs, return_exceptions=return_exceptions
         )
+        return _unless_interrupted(rows)
 
-    def batch_as_completed(
-        self,
-        inputs: Sequence[Any],
-        config: Configs = None,
-        *,
-        return_exceptions: bool = False,
-        **kwargs: Any,
-    ) -> Iterator[tuple[int, Any]]:
-        yield from enumerate(self.batch(inputs, config, return_exceptions=return_exceptions))
+    def batch_as_completed(self, *args: Any, **kwargs: Any) -> Iterator[tuple[int, Any]]:
+        yield from enumerate(self.batch(*args, **kwargs))
 
-    async def abatch_as_completed(
-        self,
-        inputs: Sequence[Any],
-        config: Configs = None,
-        *,
-        return_exceptions: bool = False,
-        **kwargs: Any,
-    ) -> AsyncIterator[tuple[int, Any]]:
-        rows = await self.abatch(inputs, config, return_exceptions=return_exceptions)
-        for pair in enumerate(rows):
+    async def abatch_as_completed(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        for pair in enumerate(await self.abatch(*args, **kwargs)):
             yield pair
 
     def _rows(
@@ -134,9 +116,7 @@ class ShortlistRunnable(Runnable[Any, Row]):
             except Exception as error:
                 if not return_exceptions:
                     raise
-                for position in readable[start:]:
-                    results[position] = error
-                return results
+                return [error if isinstance(result, str) else result for result in results]
             for position, row in zip(chunk, found.records(), strict=True):
                 results[position] = row
         for message in run.summary()["warnings"]:

@@ -1,18 +1,23 @@
-"""One text's shots, for the retriever and the example selector."""
+"""One text's shots, and the retriever that gives them as Documents."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
 
 from shortlist.classifier import ShortlistClassifier
 from shortlist.data.labels import Label
 from shortlist.errors import ShortlistError, require_choice
-from shortlist.langchain.inputs import model_of
+from shortlist.langchain.inputs import model_of, text_of
 from shortlist.options import number
 
 check_count = number(whole=True, optional=True)
+_METADATA = ("label", "labels", "probability", "in_set", "row")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,34 @@ class LabelledText:
     probability: float = 0.0  # of `label`, for the query
     in_set: bool = False
     row: int | None = None  # in the training data, counted from 1
+
+
+class ShortlistRetriever(BaseRetriever):
+    """The training texts that stand for the query's conformal set. No LLM is called.
+
+    With `k`, here or in `invoke`, there are exactly that many, if the model holds as many.
+    `task` names one of several tasks.
+    """
+
+    classifier: ShortlistClassifier
+    k: int | None = None
+    task: str | None = None
+
+    def __init__(self, classifier: ShortlistClassifier, **fields: Any) -> None:
+        task_number(classifier, fields.get("task"))
+        fields.update(classifier=classifier, k=check_count("k", fields.get("k")))
+        super().__init__(**fields)
+
+    def _get_relevant_documents(self, query: str, **options: Any) -> list[Document]:
+        k = check_count("k", options.get("k")) or self.k
+        text = text_of(query, columns=model_of(self.classifier).text_columns)
+        return [
+            Document(shot.text, metadata={name: getattr(shot, name) for name in _METADATA})
+            for shot in cut_to(find_shots(self.classifier, self.task, text, k), k)
+        ]
+
+    async def _aget_relevant_documents(self, query: str, **options: Any) -> list[Document]:
+        return await asyncio.to_thread(self._get_relevant_documents, query, **options)
 
 
 def task_number(classifier: ShortlistClassifier, task: str | None) -> int:

@@ -214,7 +214,7 @@ def test_a_rows_failure_stays_with_that_row(model, titles, out):
         said = shortlist("classify", model, titles, "-o", out, *llm(server), *EVERY_REPLY).stderr
     assert read(out)["hazard_failure"].tolist() == ["", "too_long"] + [""] * 18
     assert "1 too_long" in said
-    assert said.replace("_", "-").count("context-window") == 1
+    assert said.count("--context-window") == 1
 
 
 def test_drift_is_reported(model, tmp_path, out):

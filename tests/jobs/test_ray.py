@@ -136,7 +136,7 @@ def test_a_stopped_worker_stops_the_job_and_the_checkpoint_resumes_it(model, tmp
         server.script = steady
         resumed = shortlist(*job, *llm(server), "--cache-dir", tmp_path / "b", "--json")
     summary = json.loads(resumed.stdout)
-    assert "deprecated" not in stopped.stderr + resumed.stderr
+    assert "remote_args" not in stopped.stderr + resumed.stderr
     assert (summary["calls"], summary["cached"]) == (64, 64)
     assert set(read(out)["hazard_source"]) == {"llm"}
     assert list((tmp_path / "storage").iterdir()) == []

@@ -108,10 +108,7 @@ def test_a_budget_stops_the_job_until_it_is_done(model, out):
         command = [*job(model, out, 25, server), "--max-requests", 10]
         for spent in (10, 20):
             said = shortlist(*command, status=1).stderr
-            assert (said.replace("_", "-").count("max-requests"), said.count("same command")) == (
-                1,
-                1,
-            )
+            assert (said.count("--max-requests"), said.count("same command")) == (1, 1)
             assert (len(server.requests), out.exists()) == (spent, False)
         shortlist(*command)
     assert (len(server.requests), len(read(out))) == (25, 25)

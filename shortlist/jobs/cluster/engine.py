@@ -18,8 +18,7 @@ from filelock import FileLock, Timeout
 from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.jobs.cluster.starting import connected
 from shortlist.jobs.cluster.worker import Checkpoint, Worker
-from shortlist.jobs.job import CHUNK_ROWS, Chunks, Job, Report, Status, watching
-from shortlist.jobs.manifest import provenance
+from shortlist.jobs.job import CHUNK_ROWS, Chunks, Job, Reporter, Status, watching
 from shortlist.llm.journal import journal_path
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
@@ -47,7 +46,7 @@ class RayEngine:
                 "checkpoints. Name it with --ray-storage."
             )
 
-    def __call__(self, job: Job, run: Run, report: Report) -> Chunks:
+    def __call__(self, job: Job, run: Run, report: Reporter) -> Chunks:
         size = min(CHUNK_ROWS, max(_FEWEST_CHUNK_ROWS, job.table.n_rows // _USUAL_CHUNKS))
         with self._folder(job) as folder:
             names, pending = _stage(folder, (texts for _, texts in job.chunks(size)), run)
@@ -64,12 +63,12 @@ class RayEngine:
     @contextmanager
     def _folder(self, job: Job) -> Iterator[Path]:
         """A folder named after all that determines a result, so that none is ever stale."""
-        options = llm_options_of(job.parameters)
+        own, options = job.pipeline, llm_options_of(job.parameters)
         key = [
             FORMAT_VERSION,
-            provenance(job.pipeline, job.model_path),
+            [job.provenance(), own.model.options.saved()],
             [options.max_reply_tokens, options.context_window],
-            [job.pipeline.weighings, job.pipeline.certificates],
+            [vars(each) for each in (*own.weighings.values(), *own.certificates.values())],
             [job.table.path, job.text_columns, job.fields],
         ]
         parent = self.storage or journal_path(options.cache_dir).parent
@@ -87,7 +86,7 @@ class RayEngine:
         with lock:
             yield path
 
-    def _map(self, job: Job, run: Run, report: Report, folder: Path, names: list[str]) -> None:
+    def _map(self, job: Job, run: Run, report: Reporter, folder: Path, names: list[str]) -> None:
         """Add each chunk's counts to the run's as it ends, or raise what stopped a worker."""
         own, pending = job.pipeline, set(names)
         options = own.llm.options if own.llm else LLMOptions()
