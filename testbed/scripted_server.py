@@ -87,8 +87,9 @@ class ScriptedServer:
     async def _start(self):
         app = web.Application(client_max_size=2**28)
         app.router.add_get("/v1/models", self._list_models)
-        app.router.add_post("/v1/chat/completions", self._reply)
-        app.router.add_post("/v1/completions", self._reply)
+        # The last two are Anthropic's and Ollama's own, for which a script gives the response.
+        for path in ("/v1/chat/completions", "/v1/completions", "/v1/messages", "/api/chat"):
+            app.router.add_post(path, self._reply)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )

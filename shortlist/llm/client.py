@@ -12,10 +12,10 @@ from typing import Any, Self
 
 from shortlist.errors import ShortlistError, option_name
 from shortlist.llm.backends import open_backend
-from shortlist.llm.backends.base import Call, Question, Reply
+from shortlist.llm.backends.base import Call, Question, Reply, digest
 from shortlist.llm.background import in_background
 from shortlist.llm.journal import Journal, journal_path
-from shortlist.llm.options import LLMOptions
+from shortlist.llm.options import LLMOptions, private_parameters
 from shortlist.llm.sender import BudgetSpent, Gate, Sender
 
 # Seconds that requests in flight get to finish when a job ends early. At a budget nothing is
@@ -71,7 +71,11 @@ class LLM:
     @cached_property
     def identity(self) -> str:
         """All that determines a reply, besides the question and the token cap. Never a key."""
-        return json.dumps(self._backend.describe(), sort_keys=True)
+        described = dict(self._backend.describe())
+        if isinstance(request := described.get("request"), dict):
+            private = private_parameters(request).items()
+            described["request"] = request | {n: f"sha256:{digest(v)}" for n, v in private}
+        return json.dumps(described, sort_keys=True)
 
     def count_tokens(self, text: str) -> int:
         """Exact for an embedded model, and otherwise an estimate that errs high."""
@@ -103,7 +107,8 @@ class LLM:
     @cached_property
     def _journal(self) -> Journal:
         path = journal_path(self.options.cache_dir) if self.persistent else None
-        return Journal(path, self.identity)
+        # The journal keeps only hashes, so it can take the request parameters as they are.
+        return Journal(path, json.dumps(self._backend.describe(), sort_keys=True))
 
     @cached_property
     def _rates(self) -> tuple[float, float] | None:

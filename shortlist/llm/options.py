@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,17 @@ FORMS = ("chat", "completion")
 MAX_CONCURRENCY = 1000
 _RESERVED_PARAMETERS = ("model", "messages", "prompt", "stream")
 CAP_PARAMETERS = ("max_tokens", "max_completion_tokens")
+_PUBLIC_PARAMETERS = ("reasoning_effort", "reasoning", "thinking", "verbosity", "service_tier")
+
+
+def private_parameters(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Those with text in them. A key may go by any name, so only known ones are let through."""
+
+    def has_text(value: Any) -> bool:
+        parts = value.values() if isinstance(value, Mapping) else value
+        return isinstance(value, str) or (isinstance(parts, Iterable) and any(map(has_text, parts)))
+
+    return {n: v for n, v in request.items() if n not in _PUBLIC_PARAMETERS and has_text(v)}
 
 
 def check_url(url: object, source: str) -> None:

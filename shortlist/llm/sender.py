@@ -132,15 +132,20 @@ class Sender:
 
     async def answer(self, question: Question, call: Call) -> Reply:
         await self._backend.prepare()
-        try:
-            return await self._with_retries(question, call)
-        except RequestFailed as error:
-            if not await self._others_succeed(question):
-                cause = f"{self._backend.name} fails every request: {error.cause}."
-                raise JobStopped(cause) from None
-            if not self.usage.failures[error.failure]:
-                call.note(f"A row failed with {error.failure}: {error.cause}.")
-            return Reply(failure=error.failure)
+        counted = False
+        while True:
+            try:
+                return await self._with_retries(question, call, counted)
+            except RequestFailed as error:
+                too_early, counted = error.rate_limited and not self._last_answered, True
+                if not await self._others_succeed(question):
+                    cause = f"{self._backend.name} fails every request: {error.cause}."
+                    raise JobStopped(cause) from None
+                if too_early:  # The server has now shown that it works, so its limit will pass.
+                    continue
+                if not self.usage.failures[error.failure]:
+                    call.note(f"A row failed with {error.failure}: {error.cause}.")
+                return Reply(failure=error.failure)
 
     async def _others_succeed(self, failed: Question) -> bool:
         """Tell a question that breaks the server from a server that is broken."""
@@ -152,14 +157,16 @@ class Sender:
                 choices = ("yes", "no") if failed.choices else ()
                 probe = self._last_answered or Question("Is water wet? Say yes or no.", choices)
                 with suppress(RequestFailed):
-                    await self._with_retries(probe, Call(self.usage.note), probing=True)
+                    await self._with_retries(probe, Call(self.usage.note), True, probing=True)
             return self._working()
 
     def _working(self) -> bool:
         return bool(self._last_answered) and self._failures_in_a_row < ATTEMPTS
 
-    async def _with_retries(self, question: Question, call: Call, probing: bool = False) -> Reply:
-        attempts, timeouts, counted = PROBE_ATTEMPTS if probing else ATTEMPTS, 0, probing
+    async def _with_retries(
+        self, question: Question, call: Call, counted: bool, probing: bool = False
+    ) -> Reply:
+        attempts, timeouts = PROBE_ATTEMPTS if probing else ATTEMPTS, 0
 
         async def attempt() -> Reply:
             nonlocal counted
@@ -207,17 +214,21 @@ class Sender:
                     reply = await self._backend.ask(question, call)
             except RequestFailed as error:
                 self._failures_in_a_row += ATTEMPTS if error.retried else 1
+                self._bill(*error.tokens)
                 raise
             finally:
                 self._reserved -= reserved
                 self.in_flight.discard(task)
                 self._landed.set()
         self._failures_in_a_row, self._last_answered = 0, question
-        self._longest_reply = max(self._longest_reply, reply.reply_tokens)
-        self.usage.prompt_tokens += reply.prompt_tokens
-        self.usage.reply_tokens += reply.reply_tokens
-        self.usage.cost = self._price(self.usage.prompt_tokens, self.usage.reply_tokens)
+        self._bill(reply.prompt_tokens, reply.reply_tokens)
         return reply
+
+    def _bill(self, prompt_tokens: int, reply_tokens: int) -> None:
+        self._longest_reply = max(self._longest_reply, reply_tokens)
+        self.usage.prompt_tokens += prompt_tokens
+        self.usage.reply_tokens += reply_tokens
+        self.usage.cost = self._price(self.usage.prompt_tokens, self.usage.reply_tokens)
 
     async def _reserve(self, question: Question) -> float:
         """Set aside what this request may cost, or stop the job at its budget."""
@@ -225,11 +236,11 @@ class Sender:
         estimate, fits = 0.0, True
         while options.max_cost is not None and usage.cost is not None:
             prompt_tokens = self._backend.count_tokens(question.prompt + "".join(question.choices))
-            # With no cap, only a first reply shows how much this model writes.
-            reply_tokens = self._backend.reply_cap(question.choices) or self._longest_reply
+            # Only a first reply shows how much a model writes: some caps leave out reasoning.
+            reply_tokens = max(self._backend.reply_cap(question.choices) or 0, self._longest_reply)
             estimate = self._price(prompt_tokens, reply_tokens or FREE_REPLY_TOKENS) or 0.0
             fits = usage.cost + self._reserved + estimate <= options.max_cost
-            if not self.in_flight or (fits and reply_tokens):
+            if not self.in_flight or (fits and self._longest_reply):
                 break
             self._landed.clear()
             await self._landed.wait()

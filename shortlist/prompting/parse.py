@@ -1,9 +1,16 @@
 """A reply to the one label that it spells exactly."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 
 _QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "‘": "’", "„": "“", "«": "»"}
+# Some chat templates write the opening tag themselves, so only the closing one is looked for.
+_END_OF_THOUGHTS = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/think\]", re.IGNORECASE)
+_FENCED = re.compile(r"```(?: ?[a-z]* ?\r?\n|json(?= *\{))?(.*)```", re.IGNORECASE | re.DOTALL)
 
 
 class LabelMatcher:
@@ -15,11 +22,26 @@ class LabelMatcher:
         self._folded = {name: number for name, number in folded if owners[name] == 1}
 
     def match(self, reply: str) -> int | None:
-        for text in _trimmings(reply):
+        for text in chain(_trimmings(reply), _trimmings(unwrap(reply))):
             number = self._exact.get(text, self._folded.get(text.casefold()))
             if number is not None:
                 return number
         return None
+
+
+def unwrap(reply: str) -> str:
+    """The answer without the thoughts before it, a code fence, or JSON's `{"label": ...}`."""
+    text = reply.strip()
+    if not text.startswith(("{", "```")):
+        text = _END_OF_THOUGHTS.split(text, maxsplit=1)[-1].strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1].strip()
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            # Numbers stay as they are written: 1.10 and 1.1 may be two labels.
+            label = json.loads(text, parse_int=str, parse_float=str).get("label")
+            return str(label) if isinstance(label, str | bool) else text
+    return text
 
 
 def _trimmings(reply: str) -> Iterator[str]:

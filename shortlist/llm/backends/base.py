@@ -75,6 +75,7 @@ class RequestFailed(Exception):
     wait: float | None = None  # the seconds that the server asks for
     rate_limited: bool = False
     retried: bool = False  # the backend's own client has already retried in vain
+    tokens: tuple[int, int] = (0, 0)  # of the prompt and of a reply that broke off, both billed
 
 
 class AskAgain(Exception):

@@ -1,16 +1,27 @@
 """What all models behind an API share: keys, a schema for the reply, and refused parameters."""
 
+import ipaddress
 import json
 import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from shortlist.errors import JobStopped, ShortlistError, option_name
-from shortlist.llm.backends.base import AskAgain, Backend, Call, Question, Reply, hide
-from shortlist.llm.backends.errors import ServerError
-from shortlist.llm.options import CAP_PARAMETERS, LLMOptions, check_url
+from shortlist.llm.backends.base import (
+    AskAgain,
+    Backend,
+    Call,
+    Question,
+    Reply,
+    RequestFailed,
+    hide,
+)
+from shortlist.llm.backends.errors import BAD_GENERATION, ServerError
+from shortlist.llm.options import CAP_PARAMETERS, LLMOptions, check_url, private_parameters
+from shortlist.prompting.parse import unwrap
 
 # OpenAI's limits, with room left for the schema's own names.
 _MOST_VALUES = 1000
@@ -22,15 +33,25 @@ _STAND_INS = {'"': "'", "\\": "/"}
 # Stands for the constraint among the parameters sent. It is how servers name that in a refusal.
 CONSTRAINT = (
     "response_format|response.?schema|json_schema|schema|enum|structured.outputs?|grammar"
-    "|tools?|tool_choice"
+    "|tools?|tool_choice|output.format|output_config"
 )
 _TOO_MANY_CHOICES = (
     "Some prompts have more labels than {} takes in a schema. Those are asked for free text, "
     "which is still checked."
 )
+_FREE_TEXT = (
+    "{} refused to hold replies to the labels (response_format, tools or structured_outputs), so "
+    "the job goes on with free text, which is still checked."
+)
+_UNSUPPORTED = "support|unknown|unrecogni|available|permitted|must be one of"
+# A constraint that has never worked is given up once it has failed on this many questions.
+_DOUBTS = 3
 # No server's window is smaller. A lower count of prompt tokens is a stand-in, not a measure.
 _SMALLEST_WINDOW = 2000
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens"}
+# About the most that a token holds: two East Asian letters, a word, three digits, or some signs.
+_PIECE = re.compile(r"[\u3000-\ud7ff]{1,2}|[^\W\d]+|\d{1,3}|[^\w\s]+")
+_BROKEN_OFF = re.compile("abort|error|cancel|insufficient|unloaded")
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length"}
 _FILTERED = {"content_filter", "content_filtered", "refusal", "safety", "prohibited_content"}
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -44,6 +65,15 @@ def openai_home() -> str:
     url = os.environ.get("OPENAI_BASE_URL", "").strip() or OPENAI_URL
     check_url(url, "OPENAI_BASE_URL")
     return url.rstrip("/")
+
+
+def is_loopback(url: str) -> bool:
+    """Whether the server is on this machine, so that no proxy has any business in between."""
+    host = (urlsplit(url).hostname or "").rstrip(".")
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host.removeprefix("::ffff:"))
+        return address.is_loopback or address.is_unspecified
+    return host.rpartition(".")[2] == "localhost"
 
 
 class Credentials:
@@ -87,6 +117,7 @@ class Credentials:
 
 class HostedBackend(Backend):
     persistent = remote = True
+    _is_ollama = False
 
     def __init__(self, name: str, options: LLMOptions, **defaults: Any) -> None:
         self.name, self.options = name, options
@@ -95,14 +126,18 @@ class HostedBackend(Backend):
         self._wanted = {name: value for name, value in wanted.items() if value is not None}
         self._refused: set[str] = set()
         self._fewest_refused_choices = float("inf")
-        self._keys: list[str] = []
+        self._most_held_choices = 0
+        self._doubted: set[Question] = set()
+        self._keys = [key for item in private_parameters(wanted).items() for key in _keys_in(*item)]
 
-    def _can_hold(self, choices: Sequence[str]) -> bool:
-        return 0 < len(choices) < self._fewest_refused_choices
+    def _can_hold(self, question: Question) -> bool:
+        doubted = question in self._doubted or len(self._doubted) >= _DOUBTS
+        fits = 0 < len(question.choices) < self._fewest_refused_choices
+        return fits and (self._most_held_choices > 0 or not doubted)
 
     def _schema(self, choices: Sequence[str], call: Call) -> dict[str, Any] | None:
         """None where the choices are past the limits of an enum."""
-        values = list(_aliases(choices))
+        values = list(aliases(choices))
         most = _MOST_CHARACTERS_OF_MANY if len(values) > _MANY_VALUES else _MOST_CHARACTERS
         if len(values) > _MOST_VALUES or sum(map(len, values)) > most:
             call.note(_TOO_MANY_CHOICES.format(self.name))
@@ -114,72 +149,125 @@ class HostedBackend(Backend):
             "additionalProperties": False,
         }
 
-    def _mend(
+    def _refusal(
         self, error: ServerError, sent: Collection[str], question: Question, call: Call
-    ) -> None:
-        """Raise AskAgain if the error names a parameter that the job can do without."""
+    ) -> Reply | None:
+        """The row's failure, if it is one. Raise AskAgain if the job can do without the cause."""
+        if CONSTRAINT in sent and error.says(BAD_GENERATION):
+            self._doubt(question, call)
+            if not self._can_hold(Question("", question.choices)):
+                raise AskAgain
+            free = option_name("reply", "free")
+            call.note(f"Some replies of {self.name} broke the schema. With {free}, none is sent.")
+            return Reply(failure="server_error")
+        if failure := error.row_failure():
+            return Reply(failure=failure)
         caps = dict.fromkeys(CAP_PARAMETERS, "|".join(CAP_PARAMETERS))
         spellings = {CONSTRAINT: CONSTRAINT, **caps}
         name = error.refused_parameter({n: spellings.get(n) or re.escape(n) for n in sent})
-        if name is None:
-            return
-        if name == CONSTRAINT and error.says("enum"):
+        if name == CONSTRAINT:
+            self._constraint_refused(error, question, call)
+        elif name:
+            if name not in self._refused:
+                self._refused.add(name)
+                other = self._cap_name() if name in caps else None
+                way = f"with {other} in its place" if other else "without it"
+                call.note(f"{self.name} refused the parameter {name}, so the job goes on {way}.")
+            raise AskAgain
+        return None
+
+    def _constraint_refused(self, error: ServerError, question: Question, call: Call) -> None:
+        """Raise AskAgain, unless other rows have shown that the fault lies with this one."""
+        if error.says("enum") and len(question.choices) > self._most_held_choices:
             self._fewest_refused_choices = min(self._fewest_refused_choices, len(question.choices))
             call.note(_TOO_MANY_CHOICES.format(self.name))
-        elif name == CONSTRAINT:
+        elif error.says(_UNSUPPORTED) and not error.says("enum"):
             self._fewest_refused_choices = 0
-            call.note(
-                f"{self.name} refused to hold replies to the labels (response_format, tools or "
-                "structured_outputs), so the job goes on with free text, which is still checked."
-            )
-        elif name not in self._refused:
-            self._refused.add(name)
-            other = self._cap_name() if name in caps else None
-            way = f"with {other} in its place" if other else "without it"
-            call.note(f"{self.name} refused the parameter {name}, so the job goes on {way}.")
+            call.note(_FREE_TEXT.format(self.name))
+        elif self._most_held_choices:
+            return
+        else:
+            self._doubt(question, call)
         raise AskAgain
+
+    def _doubt(self, question: Question, call: Call) -> None:
+        if not self._most_held_choices:
+            self._doubted.add(question)
+            if len(self._doubted) >= _DOUBTS:
+                call.note(_FREE_TEXT.format(self.name))
 
     def _cap_name(self) -> str | None:
         """Another name under which the token cap can still be sent."""
         return None
 
-    def _reply(self, question: Question, text: str, reasons: set[str], *tokens: Any) -> Reply:
-        """From the server's text, its reasons for ending, and its prompt and reply tokens."""
-        prompt_tokens, reply_tokens = (n if isinstance(n, int) and n > 0 else 0 for n in tokens)
-        failure = ""
+    def _reply(
+        self, question: Question, held: bool, text: str, reasons: set[str], usage: Any
+    ) -> Reply:
+        """From the server's text, its reasons for ending, and its usage in OpenAI's terms."""
+        tokens = self._tokens(question, text, usage)
+        if broke := _BROKEN_OFF.search(" ".join(reasons)):
+            raise RequestFailed(f"the reply broke off ({broke[0]})", retry=True, tokens=tokens)
+        if held:
+            self._most_held_choices = max(self._most_held_choices, len(question.choices))
+        text, failure = _read_choice(text, question.choices), ""
         if reasons & _FILTERED:
             failure = "refused"
-        elif _SMALLEST_WINDOW <= prompt_tokens < len(question.prompt.split()):
-            # Fewer tokens than words: the server has cut the prompt to fit, as Ollama does.
+        elif _was_cut(question.prompt, _count(usage, "prompt_tokens"), self._is_ollama):
             failure = "too_long"
         elif reasons & _CUT_OFF:
             failure = "truncated"
         elif not text.strip():
             failure = "empty_reply"
-        return Reply(
-            _read_choice(hide(text, self._keys), question.choices),
-            failure=failure,
-            prompt_tokens=prompt_tokens or self.count_tokens(question.prompt),
-            reply_tokens=reply_tokens or self.count_tokens(text),
-        )
+        text = text if text in question.choices else hide(text, self._keys)
+        return Reply(text, None, failure, *tokens)
+
+    def _tokens(self, question: Question, text: str, usage: Any) -> tuple[int, int]:
+        """All that is billed. Grok and Gemini leave reasoning out of `completion_tokens`."""
+        prompt, reply = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+        reasoning = _count(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
+        reply += reasoning if reasoning > reply else 0
+        prompt = prompt or self.count_tokens(question.prompt)
+        return prompt, max(reply, _count(usage, "total_tokens") - prompt) or self.count_tokens(text)
+
+
+def _count(usage: Any, name: str) -> int:
+    value = usage.get(name)
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def _was_cut(prompt: str, counted: int, by_ollama: bool) -> bool:
+    """Whether the server counted fewer tokens than the prompt can have.
+
+    Ollama says nothing when it cuts a prompt. It keeps half its window and two or three tokens,
+    or in older versions the whole window. A count that looks like that needs less further proof.
+    """
+    halved = min(counted % 256, counted % 500) <= 3
+    if counted >= 500 and (halved or by_ollama):
+        most_letters = 5 if halved and by_ollama else 7
+        fewest = max(len(_PIECE.findall(prompt)), len(prompt) / most_letters)
+        return counted < fewest or (by_ollama and counted % 2048 == 0)
+    return _SMALLEST_WINDOW <= counted < len(prompt.split())
+
+
+def _keys_in(name: str, value: Any) -> list[str]:
+    """What may be a key in a parameter: a word with a digit, or any where a name suggests one."""
+    text = json.dumps(value)
+    named = re.search("key|token|secret|auth|passw", name + text, re.IGNORECASE)
+    words = re.findall(r'[" ]([^"\s]{8,})"(?!:)', text)
+    return [word for word in words if named or re.search(r"\d", word)]
 
 
 def _read_choice(text: str, choices: Sequence[str]) -> str:
-    """The label in a constrained reply, which a server may have sent bare. Else the text as is."""
+    """The label in a constrained reply, which a server may have sent bare or wrapped."""
     if not choices or text in choices:
         return text
-    label = text.strip()
-    if label.startswith("{") and label not in choices:
-        with suppress(ValueError, RecursionError):
-            value = json.loads(label).get("label")
-            if isinstance(value, str | int | float):
-                label = text = str(value)
-    return label if label in choices else _aliases(choices).get(label, text)
+    label = text.strip() if text.strip() in choices else unwrap(text)
+    return aliases(choices).get(label, label)
 
 
-def _aliases(choices: Sequence[str]) -> dict[str, str]:
+def aliases(choices: Sequence[str]) -> dict[str, str]:
     """Each choice under a name that an enum may hold, and that no other choice has."""
-    taken, aliases = set(choices), {}
+    taken, names = set(choices), {}
     for choice in dict.fromkeys(choices):
         alias = clean = _NOT_IN_AN_ENUM.sub(lambda m: _STAND_INS.get(m[0], " "), choice)
         number = 1
@@ -187,5 +275,5 @@ def _aliases(choices: Sequence[str]) -> dict[str, str]:
             number += 1
             alias = f"{clean} ({number})"
         taken.add(alias)
-        aliases[alias] = choice
-    return aliases
+        names[alias] = choice
+    return names

@@ -9,21 +9,33 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any
 
-from shortlist.llm.backends.base import FREE_REPLY_TOKENS, Call, Question, Reply, RequestFailed
-from shortlist.llm.backends.errors import ServerError, connection_failure, redact
+from shortlist.llm.backends.base import (
+    FREE_REPLY_TOKENS,
+    AskAgain,
+    Call,
+    Question,
+    Reply,
+    RequestFailed,
+)
+from shortlist.llm.backends.errors import ServerError, connection_failure, error_within, redact
 from shortlist.llm.backends.hosted import (
     CONSTRAINT,
     OPENAI_URL,
     Credentials,
     HostedBackend,
+    aliases,
+    is_loopback,
     openai_home,
 )
 from shortlist.llm.background import in_background
 from shortlist.llm.options import CAP_PARAMETERS, LLMOptions
 
 VLLM_URL = "http://localhost:8000/v1"
+# In place of the routes that HTTP_PROXY, HTTPS_PROXY and ALL_PROXY would give.
+_NO_PROXY = dict.fromkeys(["http://", "https://", "all://"])
 # In seconds.
 CONNECT_TIMEOUT = 5.0
 _FIRST_REST, _LONGEST_REST = 0.25, 30.0
@@ -46,7 +58,7 @@ class Server:
             # The job retries, and times each request as a whole.
             max_retries=0,
             timeout=openai.Timeout(None, connect=CONNECT_TIMEOUT),
-            http_client=_connections(os.getpid()),
+            http_client=_connections(os.getpid(), is_loopback(self.url)),
         )
         self.credentials.confine(client)
         return client
@@ -73,12 +85,12 @@ class Server:
 
 
 @cache
-def _connections(process_id: int) -> Any:
+def _connections(process_id: int, direct: bool) -> Any:
     """One pool for the process, so that a job of one row does not pay for a TLS handshake."""
     import openai
 
     # A redirect would carry the user's text to a server that they did not name.
-    pool = openai.DefaultAioHttpClient(follow_redirects=False)
+    pool = openai.DefaultAioHttpClient(follow_redirects=False, mounts=_NO_PROXY if direct else None)
 
     @atexit.register
     def close() -> None:
@@ -120,13 +132,13 @@ class OpenAIBackend(HostedBackend):
         return FREE_REPLY_TOKENS + max((len(choice.encode()) for choice in choices), default=0)
 
     async def prepare(self) -> None:
-        self._keys = [server.client.api_key for server in self._servers]
+        self._keys = list({*self._keys, *(server.client.api_key for server in self._servers)})
 
     async def ask(self, question: Question, call: Call) -> Reply:
         import openai
 
         server = min(self._servers, key=Server.rank)
-        held = self._constrain(question.choices, call) if self._can_hold(question.choices) else {}
+        held = self._constrain(question.choices, call) if self._can_hold(question) else {}
         optional = self._optional(question, bool(held))
         prompt, path = self._as_text(question.prompt), "/completions"
         asked: dict[str, Any] = {"prompt": prompt}
@@ -136,22 +148,29 @@ class OpenAIBackend(HostedBackend):
             response = await server.post(path, {"model": self._model, **asked, **held, **optional})
         except openai.APIStatusError as failed:
             error = ServerError(failed.status_code, failed.body, failed.response.headers, prompt)
+            response = {}
         except (openai.APIConnectionError, json.JSONDecodeError, UnicodeDecodeError) as failed:
             if len(self._servers) > 1:
                 call.note(f"The connection to {server.url} failed. Other servers take its rows.")
             raise connection_failure(failed, server.url, self._keys) from None
         else:
-            with suppress(LookupError, TypeError, AttributeError):
-                return self._read(response, question)
-            if not (isinstance(response, dict) and response.get("error")):
+            if not (inner := error_within(response)):
+                with suppress(LookupError, TypeError, AttributeError):
+                    return self._read(response, question, bool(held))
                 said = redact(str(response), self._keys)
                 raise RequestFailed(f"{server.url} sent no reply but: {said}", retry=True)
-            # Some gateways report an upstream failure inside a 200.
-            error = ServerError(502, response, {}, prompt)
-        if failure := error.row_failure():
-            return Reply(failure=failure)
-        self._mend(error, [CONSTRAINT, *optional] if held else optional, question, call)
-        raise error.exception(f"{self.name} at {server.url}", server.credentials.advice, self._keys)
+            error = ServerError(200, inner, {}, prompt)
+        self._loosen(error, held)
+        sent = [CONSTRAINT, *optional] if held else optional
+        if reply := self._refusal(error, sent, question, call):
+            return reply
+        end = error.exception(f"{self.name} at {server.url}", server.credentials.advice, self._keys)
+        if isinstance(end, RequestFailed) and isinstance(response.get("usage"), dict):
+            end.tokens = self._tokens(question, "", response["usage"])
+        raise end
+
+    def _loosen(self, error: ServerError, held: dict[str, Any]) -> None:
+        """Raise AskAgain if the server may take the same constraint in a plainer form."""
 
     def _as_text(self, prompt: str) -> str:
         return prompt
@@ -174,20 +193,20 @@ class OpenAIBackend(HostedBackend):
         json_schema = {"name": "label", "strict": True, "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": json_schema}}
 
-    def _read(self, response: Any, question: Question) -> Reply:
+    def _read(self, response: Any, question: Question, held: bool) -> Reply:
         choice = response["choices"][0]
         message = (choice.get("message") or {}) if self._chat else {"content": choice["text"]}
         text = message.get("content") or ""
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part["type"] == "text")
         reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
-        usage = response.get("usage") or {}
-        tokens = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        return self._reply(question, text, {reason}, *tokens)
+        self._is_ollama = response.get("system_fingerprint") == "fp_ollama"
+        return self._reply(question, held, text, {str(reason)}, response.get("usage") or {})
 
 
 class VLLMBackend(OpenAIBackend):
     _kind = "vllm"
+    _takes_line_breaks = True
     _window: int | None = None
     _window_asked_at = float("-inf")
 
@@ -221,6 +240,18 @@ class VLLMBackend(OpenAIBackend):
         return re.sub(r"<(?=\|\w+\|>)", "<\u200b", prompt)
 
     def _constrain(self, choices: Sequence[str], call: Call) -> dict[str, Any]:
-        # In a completion, the line break lets a label compete with a longer one that it begins.
-        spelt = [choice if self._chat else f" {choice}\n" for choice in choices]
-        return {"structured_outputs": {"choice": spelt}}
+        # Older versions of vLLM cannot put a line break into a grammar.
+        names = [c if c.isprintable() else alias for alias, c in aliases(choices).items()]
+        if not self._chat:
+            # But only a line break lets a label compete with a longer one that it begins.
+            nested = any(longer.startswith(name) for name, longer in pairwise(sorted(names)))
+            end = "\n" if nested and self._takes_line_breaks else ""
+            names = [f" {name}{end}" for name in names]
+        return {"structured_outputs": {"choice": names}}
+
+    def _loosen(self, error: ServerError, held: dict[str, Any]) -> None:
+        had_line_breaks = held and held["structured_outputs"]["choice"][0].endswith("\n")
+        refused = error.says("grammar|ebnf|choice|structured") and not error.row_failure()
+        if had_line_breaks and refused:
+            self._takes_line_breaks = False
+            raise AskAgain

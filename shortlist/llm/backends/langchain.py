@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain_core import exceptions
@@ -15,8 +16,14 @@ from langchain_core.runnables.config import ensure_config, get_async_callback_ma
 
 from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.llm.backends.base import Call, Question, Reply, RequestFailed, digest, redact
-from shortlist.llm.backends.errors import ServerError, connection_failure
-from shortlist.llm.backends.hosted import CONSTRAINT, Credentials, HostedBackend, openai_home
+from shortlist.llm.backends.errors import ServerError, connection_failure, error_within
+from shortlist.llm.backends.hosted import (
+    CONSTRAINT,
+    Credentials,
+    HostedBackend,
+    is_loopback,
+    openai_home,
+)
 from shortlist.llm.background import in_daemon_thread
 from shortlist.llm.options import LLMOptions
 
@@ -71,6 +78,10 @@ class LangChainBackend(HostedBackend):
         values = (getattr(model, field) for field in fields)
         secrets = [v.get_secret_value() for v in values if hasattr(v, "get_secret_value")]
         self._keys = [secret for secret in secrets if isinstance(secret, str)]
+        self._is_ollama = package == "langchain_ollama"
+        self._window = getattr(model, "num_ctx", None)
+        if not re.search("proxy|http_client", str(getattr(model, "model_fields_set", ""))):
+            _bypass_proxy(model)
 
     def describe(self) -> dict[str, Any]:
         if not self.persistent:
@@ -86,12 +97,15 @@ class LangChainBackend(HostedBackend):
     def price_listing(self) -> dict[str, Any] | None:
         return {"model_ref": self._model_id, "provider_api_url": self._url} if self._url else None
 
+    def context_window(self, offline: bool) -> int | None:
+        return self._window
+
     def reply_cap(self, choices: Sequence[str]) -> int | None:
         return self._cap
 
     async def ask(self, question: Question, call: Call) -> Reply:
         await self.prepare()
-        held = self._constrained(question.choices, call)
+        held = self._constrained(question, call)
         runnable, sent = held or self._model, [*self._sent, CONSTRAINT] if held else self._sent
         try:
             # In a thread: a model's async client is bound to the event loop of its owner.
@@ -105,16 +119,18 @@ class LangChainBackend(HostedBackend):
                 if not self.remote:
                     failed.retried, failed.retry = failed.retry, False
                 raise failed from None
-        return self._read(output["raw"] if held else output, question)
+        return self._read(output["raw"] if held else output, question, bool(held))
 
-    def _constrained(self, choices: Sequence[str], call: Call) -> Any:
+    def _constrained(self, question: Question, call: Call) -> Any:
         # On a wrapper, as bind() or with_retry() make, structured output would unwrap the model.
-        can_hold = self._can_hold(choices) and isinstance(self._model, BaseChatModel)
-        if not can_hold or not (schema := self._schema(choices, call)):
+        can_hold = self._can_hold(question) and isinstance(self._model, BaseChatModel)
+        if not can_hold or not (schema := self._schema(question.choices, call)):
             return None
         named = {"title": "label", "description": "The label of the text.", **schema}
         takes = inspect.signature(self._model.with_structured_output).parameters
-        way = {"strict": True} if "strict" in takes else {}
+        way: dict[str, Any] = {"strict": True} if "strict" in takes else {}
+        if self._model._llm_type == "anthropic-chat":
+            way["method"] = "json_schema"  # The default forces a tool, which newer models refuse.
         try:
             return self._model.with_structured_output(named, include_raw=True, **way)
         except (NotImplementedError, ValueError, TypeError):
@@ -128,7 +144,7 @@ class LangChainBackend(HostedBackend):
             return Reply(failure="too_long")
         if "LengthFinishReasonError" in kinds:
             usage = getattr(getattr(error, "completion", None), "usage", None)
-            tokens = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
+            tokens = self._tokens(question, "", usage.model_dump() if usage else {})
             return Reply("", None, "truncated", *tokens)
         if kinds & {"ModelRefusalError", "OpenAIRefusalError", "ContentFilterFinishReasonError"}:
             return Reply(failure="refused")
@@ -136,17 +152,20 @@ class LangChainBackend(HostedBackend):
             raise connection_failure(error, redact(self._url or self.name), self._keys)
         neutral = (status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
         status = getattr(error, "status_code", None) or next(neutral, None)
+        response = getattr(error, "response", None)
+        body = getattr(error, "body", None) or str(error)
+        if not isinstance(status, int) and (inner := _error_in_a_200(error, response)):
+            status, body = 200, inner
+        elif isinstance(error, ValueError) and "not supported" in str(error):
+            status = status or 400  # The provider's package refuses a parameter before sending.
         if not isinstance(status, int):
             raise RequestFailed(redact(f"it raised {type(error).__name__}: {error}", self._keys))
-        headers = getattr(getattr(error, "response", None), "headers", {})
-        body = getattr(error, "body", None) or str(error)
-        said = ServerError(status, body, headers, question.prompt)
-        if failure := said.row_failure():
-            return Reply(failure=failure)
-        self._mend(said, sent, question, call)
+        said = ServerError(status, body, getattr(response, "headers", {}), question.prompt)
+        if reply := self._refusal(said, sent, question, call):
+            return reply
         raise said.exception(self.name, self._key_advice, self._keys) from None
 
-    def _read(self, output: Any, question: Question) -> Reply:
+    def _read(self, output: Any, question: Question, held: bool) -> Reply:
         message = output if isinstance(output, BaseMessage) else AIMessage(str(output or ""))
         tool_calls = getattr(message, "tool_calls", None) if question.choices else None
         text = json.dumps(tool_calls[0]["args"]) if tool_calls else str(message.text)
@@ -155,9 +174,16 @@ class LangChainBackend(HostedBackend):
         reasons = {str(v).lower() for n, v in metadata.items() if n.lower().endswith("reason")}
         if message.additional_kwargs.get("refusal"):
             reasons.add("refusal")
-        usage = getattr(message, "usage_metadata", None) or {}
-        tokens = usage.get("input_tokens"), usage.get("output_tokens")
-        return self._reply(question, text, reasons, *tokens)
+        counts = getattr(message, "usage_metadata", None) or {}
+        reasoning = counts.get("output_token_details", {}).get("reasoning")
+        usage = {
+            "prompt_tokens": counts.get("input_tokens"),
+            "completion_tokens": counts.get("output_tokens"),
+            "completion_tokens_details": {"reasoning_tokens": reasoning},
+            "total_tokens": counts.get("total_tokens"),
+        }
+        self._is_ollama |= metadata.get("system_fingerprint") == "fp_ollama"
+        return self._reply(question, held, text, reasons, usage)
 
 
 class NamedLangChainBackend(LangChainBackend):
@@ -170,6 +196,8 @@ class NamedLangChainBackend(LangChainBackend):
         self._provider, _, self._model_id = model.partition(":")
         if not self._provider or not self._model_id:
             raise ShortlistError(f"Write {self.name!r} as langchain:PROVIDER:MODEL.")
+        self._is_ollama = self._provider == "ollama"
+        self._window = self._wanted.get("num_ctx")
         url, *others = self.options.base_urls or [""]
         if others:
             option = option_name("base_url")
@@ -195,15 +223,17 @@ class NamedLangChainBackend(LangChainBackend):
 
         if self._model is not None and self._refused.isdisjoint(self._sent):
             return
-        cap = {"num_predict" if self._provider == "ollama" else "max_tokens": self._cap}
-        wanted = self._wanted | (cap if self._cap else {})
+        limits = {"max_tokens": self._cap}
+        if self._provider == "ollama":
+            limits = {"num_predict": self._cap, "num_ctx": self.options.context_window}
+        wanted = {name: value for name, value in limits.items() if value} | self._wanted
         sent = [name for name in wanted if name not in self._refused]
         settings: dict[str, Any] = {"max_retries": 0} | {name: wanted[name] for name in sent}
         if self._url:
             settings["base_url"] = self._url
         if self._credentials:
             settings["api_key"] = self._credentials.key()
-            self._keys = [settings["api_key"]]
+            self._keys.append(settings["api_key"])
         try:
             model = init_chat_model(self._model_id, model_provider=self._provider, **settings)
         except Exception as error:
@@ -211,7 +241,28 @@ class NamedLangChainBackend(LangChainBackend):
             raise ShortlistError(f"LangChain cannot set up {self.name}: {said}.") from None
         if self._credentials and hasattr(model, "root_client"):
             self._credentials.confine(model.root_client)
+        _bypass_proxy(model)
         self._model, self._sent = model, sent
+
+
+def _bypass_proxy(model: Any) -> None:
+    """Providers' SDKs send even to loopback through HTTP_PROXY, and share no switch for that."""
+    for name in ("root_client", "_client", "client"):
+        client, url = getattr(model, name, None), ""
+        for _ in range(3):  # The HTTP client lies up to two wrappers deep.
+            url = url or str(getattr(client, "base_url", ""))
+            if hasattr(client, "_mounts") and is_loopback(url):
+                vars(client)["_mounts"] = {}
+            client = getattr(client, "_client", None)
+
+
+def _error_in_a_200(error: Exception, response: Any) -> Any:
+    """langchain-openai raises it as a ValueError, or trips over it and attaches the response."""
+    if isinstance(error, ValueError) and error.args and isinstance(error.args[0], dict):
+        return error.args[0]
+    with suppress(AttributeError, ValueError, RuntimeError):
+        return error_within(response.json())
+    return None
 
 
 async def traced(
