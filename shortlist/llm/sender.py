@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ from tenacity import AsyncRetrying, retry_if_exception
 from shortlist.errors import JobStopped, option_name
 from shortlist.llm.backends import Backend, Question, Reply, RequestFailed
 from shortlist.llm.backends.base import FREE_REPLY_TOKENS, AskAgain, Call
+from shortlist.llm.background import on_callers_loop
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
 
@@ -131,7 +132,7 @@ class Sender:
         self.stopping = False
 
     async def answer(self, question: Question, call: Call) -> Reply:
-        await self._backend.prepare()
+        await self._run(self._backend.prepare())
         counted = False
         while True:
             try:
@@ -146,6 +147,9 @@ class Sender:
                 if not self.usage.failures[error.failure]:
                     call.note(f"A row failed with {error.failure}: {error.cause}.")
                 return Reply(failure=error.failure)
+
+    def _run(self, work: Awaitable[Any]) -> Awaitable[Any]:
+        return work if self._backend.built_in else on_callers_loop(work)
 
     async def _others_succeed(self, failed: Question) -> bool:
         """Tell a question that breaks the server from a server that is broken."""
@@ -211,7 +215,7 @@ class Sender:
             self.in_flight.add(task)
             try:
                 async with self._deadlines.watch(timeouts):
-                    reply = await self._backend.ask(question, call)
+                    reply = await self._run(self._backend.ask(question, call))
             except RequestFailed as error:
                 self._failures_in_a_row += ATTEMPTS if error.retried else 1
                 self._bill(*error.tokens)

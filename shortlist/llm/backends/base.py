@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shortlist.errors import JobStopped, ShortlistError, option_name
-from shortlist.llm.background import in_daemon_thread
+from shortlist.llm.background import in_daemon_thread, on_callers_loop
 from shortlist.llm.options import LLMOptions
 
 # Room for a free-text reply where the backend needs a cap and the user set none.
@@ -90,6 +90,7 @@ class Backend(ABC):
     persistent = False  # whether `describe` can be trusted, so that replies are kept on disk
     remote = False  # whether a request that takes far longer than the others has been lost
     traces_itself = False  # whether `ask` reports to LangChain's callbacks
+    built_in = False  # otherwise it runs on the event loop of an async caller
     max_concurrency: int | None = None
 
     @abstractmethod
@@ -135,6 +136,8 @@ class Backend(ABC):
 class FunctionBackend(Backend):
     """Not persistent: nothing shows that a function of the same name gives the same replies."""
 
+    built_in = True
+
     def __init__(self, function: Callable[[str], Any], options: LLMOptions) -> None:
         self.options, self._function = options, function
         self.name = f"function:{getattr(function, '__name__', type(function).__name__)}"
@@ -147,7 +150,7 @@ class FunctionBackend(Backend):
             else:
                 text = await in_daemon_thread(lambda: self._function(question.prompt))
             if inspect.isawaitable(text):
-                text = await text
+                text = await on_callers_loop(text)
         except (JobStopped, ShortlistError):
             raise
         except Exception as error:

@@ -116,7 +116,7 @@ class Credentials:
 
 
 class HostedBackend(Backend):
-    persistent = remote = True
+    persistent = remote = built_in = True
     _is_ollama = False
 
     def __init__(self, name: str, options: LLMOptions, **defaults: Any) -> None:

@@ -27,7 +27,7 @@ _SMALL_FILES = ["config.json", "generation_config.json", "tokenizer*", "*.jinja"
 
 
 class LocalBackend(base.Backend):
-    persistent = True
+    persistent = built_in = True
     # Rows are never batched, since padding and batch size would change a row's numbers.
     max_concurrency = 1
     _model: Any = None
