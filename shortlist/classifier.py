@@ -1,6 +1,5 @@
 """The scikit-learn estimator."""
 
-import asyncio
 import copy
 import threading
 import warnings
@@ -17,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from shortlist.data.dataset import Dataset
 from shortlist.data.texts import as_text, as_texts
 from shortlist.errors import ShortlistError, ShortlistWarning
+from shortlist.llm.background import await_job
 from shortlist.llm.options import LLMOptions
 from shortlist.model.calibrating import calibrate
 from shortlist.model.file import save_model
@@ -184,8 +184,9 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
 
     async def aclassify(self, X: Any, *, details: bool = False) -> pd.DataFrame:
         """As `classify`. Cancelling it stops further LLM calls."""
-        with self.pipeline().start() as run:
-            return await asyncio.to_thread(self._classify, run, X, details)
+        return await await_job(
+            lambda: self.pipeline().start(), lambda run: self._classify(run, X, details)
+        )
 
     def predict(self, X: Any) -> Any:
         """The final labels; None for a blank text. With several tasks, a DataFrame."""

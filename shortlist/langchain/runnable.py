@@ -1,6 +1,5 @@
 """The classifier as a step of a chain."""
 
-import asyncio
 import warnings
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from langchain_core.runnables.config import (
 from shortlist.classifier import ShortlistClassifier
 from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.langchain.inputs import model_of, text_of
+from shortlist.llm.background import await_job
 from shortlist.pipeline.pipeline import Run
 
 Row = dict[str, Any]
@@ -76,9 +76,10 @@ class ShortlistRunnable(Runnable[Any, Row]):
         **kwargs: Any,
     ) -> list[Row]:
         async def classify(inputs: list[Any], config: Any = None) -> list[Any]:
-            # Cancelling leaves the `with`, which stops the thread's further LLM calls.
-            with self.classifier.pipeline().start() as run:
-                return await asyncio.to_thread(self._rows, run, inputs, config, return_exceptions)
+            return await await_job(
+                lambda: self.classifier.pipeline().start(),
+                lambda run: self._rows(run, inputs, config, return_exceptions),
+            )
 
         inputs = _listed(inputs)
         if unwatched := _unwatched(config, len(inputs)):

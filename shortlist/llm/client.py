@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -223,7 +224,7 @@ class Session:
                     future.set_running_or_notify_cancel()
                 return
         # Half of a surrogate pair, as a cut emoji leaves, can be neither sent nor tokenised.
-        question = Question(question.prompt.encode(errors="replace").decode(), question.choices)
+        question = replace(question, prompt=question.prompt.encode(errors="replace").decode())
 
         async def ask_and_record() -> Reply:
             reply = await self._sender.answer(question, Call(self.usage.note, config))

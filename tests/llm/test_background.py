@@ -96,7 +96,7 @@ async def test_cancelling_stops_the_calls_without_freezing_the_loop(asking):
         started.set()
         await asyncio.sleep(3600)
 
-    call = asyncio.create_task(asking(llm).aclassify(list(NEW.title[:30])))
+    call = asyncio.create_task(asking(llm).aclassify(list(NEW.title)))
     await asyncio.wait_for(started.wait(), 30)
     call.cancel()
     ticks, start = 0, time.monotonic()

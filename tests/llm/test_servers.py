@@ -8,7 +8,11 @@ from aiohttp import web
 from langchain_anthropic import ChatAnthropic
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
+from typer.testing import CliRunner
 
+from shortlist import ShortlistClassifier
+from shortlist.cli import app
+from shortlist.datasets import load_sample
 from shortlist.errors import JobStopped
 from shortlist.llm.backends import Question, Reply, http
 from shortlist.llm.client import LLM
@@ -307,3 +311,16 @@ def test_a_vllm_that_takes_no_line_break_in_a_choice_still_holds_replies(form, c
     with ScriptedServer(old_vllm) as server:
         replies, usage = ask(served(server, "vllm:scripted", form=form), rows(3, choices))
     assert texts(replies) == [choices[-1]] * 3 and not usage.notes
+
+
+def test_no_file_of_a_job_holds_a_key_from_the_request(tmp_path):
+    train, new = load_sample()
+    ShortlistClassifier("lexical").fit(train.title, train.hazard).save(tmp_path / "model")
+    new.to_csv(tmp_path / "in.csv", index=False)
+    with ScriptedServer(lambda body: choices_of(body)[0]) as server:
+        command = f"classify {tmp_path}/model {tmp_path}/in.csv -o {tmp_path}/out.csv --text title"
+        options = f"--llm openai:any --base-url {server.url} --cache-dir {tmp_path} --ask all"
+        more = ["--decision", "llm", "--request", json.dumps({"api_key": KEY})]
+        assert CliRunner().invoke(app, [*command.split(), *options.split(), *more]).exit_code == 0
+    assert server.requests[0]["api_key"] == KEY and (tmp_path / "out.csv.manifest.json").exists()
+    assert not any(KEY.encode() in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())

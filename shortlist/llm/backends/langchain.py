@@ -80,7 +80,8 @@ class LangChainBackend(HostedBackend):
         self._keys = [secret for secret in secrets if isinstance(secret, str)]
         self._is_ollama = package == "langchain_ollama"
         self._window = getattr(model, "num_ctx", None)
-        if not re.search("proxy|http_client", str(getattr(model, "model_fields_set", ""))):
+        given = [getattr(model, name, "") for name in ("model_fields_set", "client_kwargs")]
+        if not re.search("proxy|http_client", str(given)):
             _bypass_proxy(model)
 
     def describe(self) -> dict[str, Any]:
