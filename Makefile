@@ -29,5 +29,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[local,langchain,ray,dev]"
+	$(INSTALL) ".[local,langchain,ray,web,dev]"
 	touch $@
