@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import venv
 import warnings
 from pathlib import Path
 
@@ -68,6 +69,14 @@ def cli(*arguments):
     """Seconds for a whole command."""
     command = [sys.executable, "-m", "shortlist", *map(str, arguments)]
     return timed(subprocess.run, command, check=True, capture_output=True)[1]
+
+
+def peer_python(folder, package):
+    python = folder / "bin/python"
+    if not python.exists():
+        venv.create(folder, with_pip=True)
+        subprocess.check_call([python, "-m", "pip", "install", "--quiet", package])
+    return python
 
 
 def plain_recipe():

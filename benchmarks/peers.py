@@ -5,13 +5,24 @@ import multiprocessing
 import subprocess
 import tempfile
 import threading
-import venv
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import FOOD_COVERAGE, ROOT, cli, food, plain_recipe, read, run_parts, show, split, timed
+from common import (
+    FOOD_COVERAGE,
+    ROOT,
+    cli,
+    food,
+    peer_python,
+    plain_recipe,
+    read,
+    run_parts,
+    show,
+    split,
+    timed,
+)
 from langchain_core.embeddings import Embeddings
 from langchain_core.example_selectors import SemanticSimilarityExampleSelector
 from langchain_core.prompts import FewShotPromptTemplate, PromptTemplate
@@ -200,7 +211,10 @@ def server(options):
                 )
         train.to_csv(f"{folder}/train.csv")
         test.to_csv(f"{folder}/test.csv")
-        peer = [peer_python(Path(options.peer_env)), ROOT / "benchmarks/scikit_llm_peer.py"]
+        peer = [
+            peer_python(Path(options.peer_env), "scikit-llm==1.4.3"),
+            ROOT / "benchmarks/scikit_llm_peer.py",
+        ]
         output = subprocess.check_output(
             [*peer, f"{folder}/train.csv", f"{folder}/test.csv", TASK, url],
             stderr=subprocess.DEVNULL,
@@ -211,14 +225,6 @@ def server(options):
             rows_per_second=speed,
             ratio=speeds["hybrid", "python"] / speed,
         )
-
-
-def peer_python(folder):
-    python = folder / "bin/python"
-    if not python.exists():
-        venv.create(folder, with_pip=True)
-        subprocess.check_call([python, "-m", "pip", "install", "--quiet", "scikit-llm==1.4.3"])
-    return python
 
 
 if __name__ == "__main__":

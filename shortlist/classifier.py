@@ -29,6 +29,7 @@ from shortlist.pipeline.result import DETAILS, FIELDS, Result
 from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers.base import Progress, no_progress
+from shortlist.teaching.audit import audit
 
 _CHUNK_ROWS = 4_096
 
@@ -141,6 +142,19 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         rows = None if X is None and y is None else self._model.rows(X, y)
         of_sets = {name: getattr(self, name) for name in SET_OPTIONS}
         return self._adopt(calibrate(self._model, rows, window=window, **of_sets), warn=True)
+
+    def audit(self, X: Any, y: Any, *, progress: Progress = no_progress) -> pd.DataFrame:
+        """The rows whose label is probably wrong, likeliest error first. It needs no `fit`.
+
+        The index is that of `X`, or else the position in it. `attrs["summary"]` has the counts,
+        and the classes that seem to be the same.
+        """
+        found = audit(Dataset.of(X, y, self.multi_label), FitOptions.of(vars(self)), progress)
+        frame = found.suspects
+        if isinstance(X, pd.Series | pd.DataFrame):
+            frame.index = X.index[frame.index]
+        frame.attrs["summary"] = found.summary
+        return frame
 
     def weigh(self, *, progress: Progress = no_progress) -> Self:
         """Learn the LLM's weight now, and keep it for `save`. See `weighings_`."""

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from shortlist import __version__
+from shortlist.cli.audit import audit
 from shortlist.cli.classify import classify
 from shortlist.cli.compare import compare
 from shortlist.cli.demo import demo, food
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, fit, classify, evaluate, explain, weigh, calibrate, compare):
+for command in (demo, fit, classify, evaluate, explain, weigh, calibrate, audit, compare):
     app.command()(guarded(command))
 
 data = typer.Typer(help="Download a public data set.", no_args_is_help=True)

@@ -65,11 +65,16 @@ def with_llm_options(command: Command) -> Command:
 
 
 def with_flags(
-    command: Command, groups: list[type[Options]], receiver: str, collect: Callable[..., Any]
+    command: Command,
+    groups: list[type[Options]],
+    receiver: str,
+    collect: Callable[..., Any],
+    without: Sequence[str] = (),
 ) -> Command:
     """Put the groups' options in the place of `receiver`, but for the command's own."""
     own = signature(command).parameters
-    added = [_parameter(g, name) for g in groups for name in g.declared() if name not in own]
+    skipped = {*own, *without}
+    added = [_parameter(g, name) for g in groups for name in g.declared() if name not in skipped]
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:

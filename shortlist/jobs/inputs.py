@@ -46,11 +46,19 @@ def open_texts(
 def read_training(
     source: str, text: Sequence[str] | None, label: Sequence[str], others: Sequence[str] = ()
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Texts, labels and `others` columns to fit on.
-
-    They are named as the user typed them, so a header's case or padding never reaches the model.
-    """
+    """Texts, labels and `others` columns to fit on."""
     table, columns = open_texts(source, text, others=[*label, *others])
+    return training_columns(table, columns, text, label, others)
+
+
+def training_columns(
+    table: Table,
+    columns: list[str],
+    text: Sequence[str] | None,
+    label: Sequence[str],
+    others: Sequence[str] = (),
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """They are named as the user typed them: a header's case or padding never reaches a model."""
     labels = _named(table, label, "--label")
     if both := [name for name in columns if name in labels]:
         raise ShortlistError(f"The column {both[0]!r} is named as both --text and --label.")
