@@ -4,7 +4,6 @@ import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -69,5 +68,7 @@ def map_in_threads(function: Callable[[Item], Value], items: Sequence[Item]) -> 
     threads = min(len(items), cores or 1, _MAX_THREADS)
     if threads < 2:
         return list(map(function, items))
+    from concurrent.futures import ThreadPoolExecutor  # `--help` imports this module.
+
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))
