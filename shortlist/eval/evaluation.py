@@ -6,7 +6,6 @@ from typing import Any
 from warnings import warn
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from shortlist.classifier import ShortlistClassifier
 from shortlist.data.cells import plain
@@ -41,14 +40,14 @@ def evaluate(
 
     Rows with no text or no label are left out, and counted. `report` names an HTML file to write.
     """
-    check_is_fitted(clf, "model_")
-    model, dataset = clf.model_, clf.model_.rows(X, y)
+    pipeline = clf.pipeline()
+    model, dataset = pipeline.model, pipeline.model.rows(X, y)
     if not len(rows := dataset.usable()):
         raise ShortlistError("No row has both a text and a label, so there is nothing to measure.")
     labels = {task.name: TrueLabels.of(dataset, task) for task in model.tasks}
     # A report that cannot be written is refused before any call is paid for.
     with nullcontext() if report is None else atomic_path(report) as draft:
-        with clf.pipeline().start(progress=progress) as run:
+        with pipeline.start(progress) as run:
             found, alone = predict(run, dataset, rows, labels, progress), {}
             summary: Any = run.summary()
         if summary["llm"]:

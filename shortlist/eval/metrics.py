@@ -140,7 +140,8 @@ def caution(rows: int) -> str:
 
 def _overlap(truth: csr_array, other: csr_array) -> tuple[float, float]:
     """The Jaccard index as a mean over rows, where two empty sets agree, and the Hamming loss."""
-    both, one = (truth * other).sum(axis=1), (truth != other).sum(axis=1)
+    both = (truth * other).sum(axis=1)
+    one = np.diff(truth.indptr) + np.diff(other.indptr) - 2 * both
     jaccard = np.where(one > 0, both / np.maximum(both + one, 1), 1)
     return jaccard.mean(), one.mean() / truth.shape[1]
 

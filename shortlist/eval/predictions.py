@@ -123,6 +123,8 @@ class Predictions:
 
 def pooled(parts: Sequence[Predictions]) -> Predictions:
     """All rows together, with the mean of what the models differ in."""
+    if len(parts) == 1:
+        return parts[0]
     return Predictions(
         parts[0].labels,
         pd.concat([part.frame for part in parts], ignore_index=True),
@@ -164,10 +166,11 @@ def _of(run: Run, result: Result, number: int, rows: np.ndarray, labels: TrueLab
         classes = classes.join(pd.DataFrame(stated, numbers, ["calibration_rows", "promised"]))
     else:
         frame["pred"] = [[label] for label in frame["pred"].tolist()]
+    frame = frame[known].reset_index(drop=True)
     promised = task.calibration.coverage if task.calibration else np.nan
     sample = next(((q.question.prompt, reply) for q, reply in own.exchanges if q.fits), None)
     weighings = [each for name, each in run.pipeline.weighings.items() if name == task.name]
-    return Predictions(labels, frame[known], promised, classes, probabilities, sample, weighings)
+    return Predictions(labels, frame, promised, classes, probabilities, sample, weighings)
 
 
 def _costs(llm: Any, exchanges: list[tuple[Any, Reply]]) -> list[int]:
