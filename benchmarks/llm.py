@@ -8,7 +8,7 @@ from sklearn.metrics import f1_score
 
 from shortlist import ShortlistClassifier
 from shortlist.pipeline.fusion import fit_fusion
-from shortlist.pipeline.weighing import weighing_questions
+from shortlist.pipeline.weighing import Weigher
 from testbed.corpus import Scripted, always_wrong, at_random, query_of
 
 TASK = "product-category"
@@ -144,7 +144,7 @@ def forms(options):
                 tuning = prompter.task.tuning
                 cases = [
                     c
-                    for c in weighing_questions(prompter)
+                    for ((_, c),) in Weigher(pipeline.asker, [0]).questions()
                     if tuning.probabilities[c.row].max() < 0.8
                 ]
                 cases = cases[: options.rows]

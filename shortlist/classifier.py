@@ -59,7 +59,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     concurrency : the requests in flight.
     cache_dir : where replies are recorded.
     llm_options : a dict of further `LLMOptions`, such as budgets and rate limits.
-    strategy : which classes a prompt shows: a strategy's name, or a `Strategy`.
+    strategy : what a prompt shows: "auto", a strategy's name, or a `Strategy`.
     decision : weigh a reply against the scorer ("fused"), or take it as final ("llm").
     template : the path of a Jinja template of your own.
     ask : on "doubtful" rows, or on "all".
@@ -69,6 +69,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     top_k : the k of the top-k and nearest strategies.
     max_classes : the most classes in a conf prompt.
     max_prompt_tokens : shorten prompts to this many tokens.
+    only : the tasks that the LLM is asked about. Default: all.
     max_error : bound the error of the rows that are not marked for review.
 
     Attributes
@@ -106,6 +107,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     top_k: int = PromptOptions.top_k
     max_classes: int | None = PromptOptions.max_classes
     max_prompt_tokens: int | None = PromptOptions.max_prompt_tokens
+    only: str | Sequence[str] | None = PromptOptions.only
     max_error: float | None = PromptOptions.max_error
 
     def fit(
@@ -332,7 +334,7 @@ class _Pipelines:
 
     def get(self, model: Model, parameters: Mapping[str, Any]) -> Pipeline:
         spec, options = parameters["llm"], PromptOptions.of(parameters)
-        source = options.template and PromptTemplate(options.template, False).source
+        source = options.template and PromptTemplate(options.template).source
         llm_options = llm_options_of(parameters)
         with self._lock:
             same = spec == self._spec if isinstance(spec, str) else spec is self._spec

@@ -208,7 +208,10 @@ class PromptOptions(Options):
     """What a fitted model asks an LLM, and how it decides."""
 
     strategy: Any = _of_prompt(
-        "conf", "The classes to show: conf, all, limit, top-k or nearest.", "NAME"
+        "auto",
+        "What a prompt shows: compact, conf, all, limit, top-k, nearest, or auto, which is "
+        "compact for a server's LLM and conf for others.",
+        "NAME",
     )
     shots: str = _of_prompt(
         "similar", "Which examples of a class to show.", choices=("similar", "random")
@@ -249,6 +252,14 @@ class PromptOptions(Options):
         "doubtful",
         "Ask where a reply could change the label, or on all rows.",
         choices=("doubtful", "all"),
+        panel="Decision",
+    )
+    only: Any = option(
+        None,
+        "Ask the LLM about this task alone (repeatable).",
+        "TASK",
+        kind=list[str],
+        check=lambda _, tasks: (tasks,) if isinstance(tasks, str) else tuple(map(str, tasks)),
         panel="Decision",
     )
     max_error: float | None = option(

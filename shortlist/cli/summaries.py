@@ -25,8 +25,9 @@ _MOST_NOTES = 20
 _MOST_LABELS = 30
 _BACKTEST = "{:.1%} coverage on the newer calibration rows, with thresholds from the older"
 _SKIPS = {
-    "settled": "settled by the set",
+    "settled": "sure enough",
     "out_of_reach": "beyond a reply's reach",
+    "not_asked": "as this task is not asked about",
     "no_weight": "as the LLM has no weight",
 }
 

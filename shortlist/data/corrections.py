@@ -45,6 +45,9 @@ def spelt_as_known(corrections: Dataset, known: Dataset, typed: bool = False) ->
             else spelling[label_key(label)]
             for label in given
         }
+        if typed:  # a class such as "no" stays announced, or fitting would take it for a remark
+            new = {label_key(name) for name in announced.values()} & _REMARKS
+            spelt = {k: f"{NEW} {v}" if label_key(v) in new else v for k, v in spelt.items()}
         labels[task] = [
             [spelt[label] for label in cell] if isinstance(cell, list) else spelt.get(cell)
             for cell in column

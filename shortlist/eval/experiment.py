@@ -104,7 +104,7 @@ class Experiment:
         for strategy in strategies.values():
             make_strategy(strategy)
         for template in templates[1:]:
-            PromptTemplate(template, self.options.multi_label)
+            PromptTemplate(template)
         yield Setup().use, base
         decisions = self.choices.decision or [base.decision]
         for llm, name, template, decision in product(self.llms, strategies, templates, decisions):

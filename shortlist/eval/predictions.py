@@ -173,13 +173,13 @@ def _of(run: Run, result: Result, number: int, rows: np.ndarray, labels: TrueLab
     return Predictions(labels, frame, promised, classes, probabilities, sample, weighings)
 
 
-def _costs(llm: Any, exchanges: list[tuple[Any, Reply]]) -> list[int]:
+def _costs(llm: Any, exchanges: list[tuple[Any, Reply]]) -> list[float]:
     """What a row would cost if no reply were on record."""
-    sent = [(q.question.prompt, reply) for q, reply in exchanges if reply.failure != "too_long"]
+    sent = [(q, reply) for q, reply in exchanges if reply.failure != "too_long"]
     return [
-        len(exchanges),
-        len(exchanges) - len(sent),
-        sum(len(q.question.prompt) for q, _ in exchanges),
-        sum(reply.prompt_tokens or llm.count_tokens(prompt) for prompt, reply in sent),
-        sum(reply.reply_tokens or llm.count_tokens(reply.text) for _, reply in sent),
+        sum(q.share for q, _ in exchanges),
+        sum(q.share for q, reply in exchanges if reply.failure == "too_long"),
+        sum(q.share * len(q.question.prompt) for q, _ in exchanges),
+        sum(q.share * (r.prompt_tokens or llm.count_tokens(q.question.prompt)) for q, r in sent),
+        sum(q.share * (r.reply_tokens or llm.count_tokens(r.text)) for q, r in sent),
     ]

@@ -95,7 +95,7 @@ def find_shots(
     return [
         LabelledText(
             text=model.texts[row],
-            excerpt=pipeline.prompters[place].example((row, class_)).text,
+            excerpt=pipeline.prompters[place].excerpt(row),
             label=task.classes.values[class_],
             labels=[task.classes.values[each] for each in classes_of(row)],
             probability=round(float(probabilities[class_]), 6),

@@ -1,6 +1,5 @@
 """Questions for a single-label task."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from shortlist.model.model import Scored
 from shortlist.model.task import CONFIDENT
+from shortlist.pipeline.fusion import Fusion
 from shortlist.pipeline.prompter import Prompter, RowQuestion
 from shortlist.prompting.parse import LabelMatcher
 from shortlist.prompting.render import one_line
@@ -29,15 +29,12 @@ class ClassPrompter(Prompter):
     def _matcher(self) -> LabelMatcher:
         return LabelMatcher([str(value) for value in self.task.classes.values], self.names)
 
-    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, swing: float) -> np.ndarray:
+    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, fusion: Fusion) -> np.ndarray:
         if self.task.calibration is None:
             doubtful = probabilities.max(axis=1) < CONFIDENT
         else:
             doubtful = sets.sum(axis=1) != 1
-        if swing == math.inf:
-            return doubtful
-        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-        return doubtful & (second > first * math.exp(-swing))
+        return doubtful & fusion.could_change(probabilities)
 
     def everything(self, probabilities: np.ndarray, sets: np.ndarray) -> np.ndarray:
         return np.ones(len(sets), dtype=bool)
@@ -64,9 +61,14 @@ class ClassPrompter(Prompter):
     def true_option(self, y: np.ndarray, row: int, options: list[int]) -> int | None:
         return options.index(y[row]) if y[row] in options else None
 
-    def match(self, asked: RowQuestion, text: str) -> int | None:
-        return self._matcher.match(text)
+    def parts(self, classes: list[int]) -> list[list[int]]:
+        return [classes]
+
+    def match(self, asked: RowQuestion, answers: list[str], listed: bool) -> int | None:
+        picks = [pick for pick in map(self._matcher.match, answers) if pick is not None]
+        picks = [pick for pick in picks if pick in asked.options] or picks
+        return picks[0] if len(set(picks)) == 1 else None
 
     def _about(self, selection: Selection) -> dict[str, Any]:
         order = self.options.shot_order if selection.ranked else ""
-        return {"label": "", "order": order, "descriptions": self._described(selection.classes)}
+        return {"label": "", "order": order, "descriptions": self.described(selection.classes)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from shortlist.data.links import Link, likeliest_pairs
 from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Scored
 from shortlist.model.task import Task, Truth
-from shortlist.pipeline.fusion import Fusion
+from shortlist.pipeline.fusion import FINAL, Fusion
 from shortlist.pipeline.prompter import Prompter, RowQuestion
 
 Exchange = tuple[RowQuestion, Reply]
@@ -42,7 +42,7 @@ class TaskResult:
             for start, part in zip(starts, parts, strict=False)
             for asked, reply in part.exchanges
         ]
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name, value in vars(parts[0]).items()
             if isinstance(value, np.ndarray)
@@ -68,12 +68,12 @@ class TaskResult:
 
 def decide(
     prompters: Sequence[Prompter],
-    fusions: Sequence[Fusion | None],
+    fusions: Sequence[Fusion],
     thresholds: Sequence[float],
     scored: Scored,
     exchanges: Sequence[list[Exchange]],
 ) -> list[TaskResult]:
-    """The sequences have an item a task. Without a fusion, a valid reply is final.
+    """The sequences have an item a task.
 
     Rows pass from the certified `thresholds` or, if there are none, by the default rule.
     """
@@ -82,7 +82,11 @@ def decide(
         _with_replies(prompter, fusions[number], scored, number, exchanges[number])
         for number, prompter in enumerate(prompters)
     ]
-    conflicts = _make_consistent(model.links, results, final=fusions[0] is None)
+    for link in reversed(model.links):
+        _pass_on(link, results[link.fine], results[link.coarse])
+    conflicts = _make_consistent(model.links, results, final=fusions[0] is FINAL)
+    for link in model.links:
+        results[link.coarse].from_llm[results[link.fine].from_llm] = True
     for number, own in enumerate(results):
         task, predictions, confidence = own.task, own.predictions, own.confidence
         confidence[:] = task.confidence(own.probabilities, predictions, own.scored, scored.nearest)
@@ -105,17 +109,17 @@ def decide(
 
 
 def _with_replies(
-    prompter: Prompter, fusion: Fusion | None, batch: Scored, number: int, exchanges: list[Exchange]
+    prompter: Prompter, fusion: Fusion, batch: Scored, number: int, exchanges: list[Exchange]
 ) -> TaskResult:
     """Its confidence and reasons are still blank."""
     scored, rows, final = batch.probabilities[number], len(batch.texts), []
-    probabilities = scored.copy() if exchanges else scored
+    probabilities = scored.copy() if prompter.model.links or exchanges else scored
     from_llm, failures = np.zeros(rows, dtype=bool), np.full(rows, "", dtype=object)
     for asked, reply in exchanges:
         answer = prompter.read(asked, reply)
         if answer.pick is None:
             failures[asked.row] = answer.failure
-        elif fusion is None:
+        elif fusion is FINAL:
             final.append((asked, answer.pick))
             from_llm[asked.row] = True
         elif fusion.weight and answer.evidence is not None:
@@ -138,6 +142,16 @@ def _with_replies(
         reasons=np.empty(rows, dtype=object),
         exchanges=exchanges,
     )
+
+
+def _pass_on(link: Link, fine: TaskResult, coarse: TaskResult) -> None:
+    """A category that was not asked about gains and loses with the fine labels under it."""
+    rows = np.flatnonzero(fine.from_llm & ~coarse.from_llm & ~coarse.known)
+    if len(rows):
+        under = link.pairs / np.maximum(link.pairs.sum(axis=1), 1)[:, None]
+        before, after = (own[rows] @ under + 1e-6 for own in (fine.scored, fine.probabilities))
+        odds = coarse.probabilities[rows] * after / before
+        coarse.probabilities[rows] = odds / odds.sum(axis=1, keepdims=True)
 
 
 def _make_consistent(links: Sequence[Link], results: list[TaskResult], final: bool) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What a job would ask and cost, found without sending anything."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict
 
 from shortlist.pipeline.prompter import RowQuestion
@@ -29,14 +30,15 @@ class Estimate(TypedDict):
 class Bill:
     """Equal questions count once, and those with a recorded reply as cached."""
 
-    def __init__(self, llm: "LLM | None") -> None:
+    def __init__(self, llm: "LLM | None", generation: int) -> None:
+        self._generation = generation
         self._llm, self._session, self._seen = llm, llm and llm.session(), set[int]()
         self.calls = self.cached = self.prompt_tokens = self.reply_tokens = 0
 
-    def add(self, questions: Iterable[RowQuestion], names: Sequence[str]) -> None:
-        for asked in questions:
-            question = asked.question
-            if not (self._llm and self._session and asked.fits) or hash(question) in self._seen:
+    def add(self, questions: Iterable[RowQuestion]) -> None:
+        for question in (asked.question for asked in questions if asked.fits):
+            question = replace(question, generation=self._generation)
+            if not (self._llm and self._session) or hash(question) in self._seen:
                 continue
             self._seen.add(hash(question))
             if self._session.recorded([question])[0]:
@@ -44,8 +46,14 @@ class Bill:
                 continue
             self.calls += 1
             self.prompt_tokens += self._llm.count_tokens(question.prompt)
-            self.reply_tokens += self._llm.count_tokens(names[asked.options[0]])
-            self.reply_tokens += _REPLY_OVERHEAD_TOKENS
+            for choices in [field.choices for field in question.fields] or [question.choices]:
+                self.reply_tokens += self._llm.count_tokens(choices[0] if choices else "a label")
+                self.reply_tokens += _REPLY_OVERHEAD_TOKENS
+
+    def in_words(self) -> str:
+        cost = self._llm and self._llm.price(self.prompt_tokens, self.reply_tokens)
+        tokens = f"{self.calls:,} calls and {self.prompt_tokens + self.reply_tokens:,} tokens"
+        return tokens + (f" (${cost:,.2f})" if cost else "")
 
     def up_to(
         self, most: "Bill", rows: int, weighing_calls: list[int], held: int, sample: str | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy  # loads its submodules when first used
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 # Likelihoods further than this below the best all count as equally bad. That bounds what one
 # reply can do, which tells ahead of time the rows that it cannot change.
@@ -14,24 +14,51 @@ _LIKELIHOOD_RANGE = 5.0
 # Weak priors: they keep the weight finite for an LLM that never errs, and the scorer's near 1.
 _WEIGHT_SPREAD = 12.0
 _SHARPNESS_SPREAD = 0.3
+_PICK_WEIGHTS = np.geomspace(0.02, 100, 75)
+# Above a probability of 0.75, only an LLM that hardly ever errs mends more than it spoils.
+_USUAL_CEILING, _HARDLY_ERRS = 0.75, {"evidence": 5.0, "pick": 9.0}
 
 
 @dataclass(frozen=True)
 class Fusion:
-    """Odds ∝ prior^sharpness · exp(weight · evidence), with evidence from −1 to 0."""
+    """How a reply changes the odds. Its evidence runs from −1 to 0, the pick's.
+
+    By the rule `evidence`, odds ∝ prior^sharpness · exp(weight · evidence). By the rule `pick`,
+    the LLM either knows or guesses as the scorer would, at odds of `weight`, which is added to the
+    pick's probability. That suits a strong LLM, whose pick stands however unlikely it seemed.
+    """
 
     weight: float = 0.0
     sharpness: float = 1.0
+    rule: str = "evidence"
 
     @property
     def swing(self) -> float:
-        """The largest lead, in log odds, that a reply can overturn."""
+        """The largest lead, in log odds, that evidence can overturn."""
         return self.weight / self.sharpness
 
+    @property
+    def ceiling(self) -> float:
+        """The top probability from which a question is not worth its cost."""
+        return 1.0 if self.weight >= _HARDLY_ERRS[self.rule] else _USUAL_CEILING
+
+    def could_change(self, probabilities: np.ndarray) -> np.ndarray:
+        """For each row, whether a reply could make another class the likeliest."""
+        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+        if self.rule == "pick":
+            return second + self.weight > first
+        return second >= first * math.exp(-self.swing)
+
     def posterior(self, prior: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        logits = self.sharpness * _log(prior) + self.weight * evidence
+        if self.rule == "pick":
+            logits = _log(_normalised(prior) + self.weight * (evidence == 0))
+        else:
+            logits = self.sharpness * _log(prior) + self.weight * evidence
         odds = np.exp(logits - logits.max())
         return odds / odds.sum()
+
+
+FINAL = Fusion(math.inf)  # a valid reply is the label
 
 
 def evidence_from_pick(pick: int, options: int) -> np.ndarray:
@@ -46,12 +73,16 @@ def evidence_from_likelihoods(log_likelihoods: Sequence[float]) -> np.ndarray:
 
 
 def fit_fusion(
-    priors: Sequence[np.ndarray], evidence: Sequence[np.ndarray], truths: Sequence[int]
+    priors: Sequence[np.ndarray],
+    evidence: Sequence[np.ndarray],
+    truths: Sequence[int],
+    picks: bool = False,
 ) -> tuple[Fusion, float]:
     """The fusion with the least log-loss, and the z of its likelihood-ratio test.
 
     The rival has weight 0 and a sharpness of its own, so that an LLM earns nothing by echoing a
     scorer that is too timid. The z is negative where the evidence points the wrong way.
+    With `picks`, the evidence is only which class was picked, and either rule may win.
     """
     if not truths:
         return Fusion(), 0.0
@@ -77,7 +108,19 @@ def fit_fusion(
     )
     weight, sharpness = best.x.tolist()
     z = math.copysign(math.sqrt(2 * max(0.0, without.fun - best.fun)), weight)
-    return (Fusion(weight, sharpness) if weight > 0 else Fusion()), z
+    if weight <= 0:
+        return Fusion(), z
+    if picks:
+        true_prior = np.exp(features[true][:, 1] - logsumexp(features[..., 1] + absent, axis=1))
+        odds = true_prior + _PICK_WEIGHTS[:, None] * (features[true][:, 0] == 0)
+        losses = -np.log(odds / (1 + _PICK_WEIGHTS[:, None])).sum(axis=1)
+        if losses.min() < best.fun + 1:  # the other rule has had one more parameter to fit
+            return Fusion(float(_PICK_WEIGHTS[losses.argmin()]), rule="pick"), z
+    return Fusion(weight, sharpness), z
+
+
+def _normalised(prior: np.ndarray) -> np.ndarray:
+    return prior / max(float(prior.sum()), 1e-30)
 
 
 def _log(probabilities: np.ndarray) -> np.ndarray:

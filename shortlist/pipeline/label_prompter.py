@@ -1,6 +1,5 @@
 """Questions for a multi-label task."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +10,10 @@ from shortlist.model.logistic import log_odds
 from shortlist.model.model import Scored
 from shortlist.model.multi import MultiLabelTask
 from shortlist.model.task import CONFIDENT
+from shortlist.pipeline.fusion import FINAL, Fusion
 from shortlist.pipeline.prompter import Prompter, RowQuestion
 from shortlist.prompting.parse import LabelMatcher
+from shortlist.prompting.render import one_line
 from shortlist.retrievers.shots import Shot
 from shortlist.retrievers.strategies import (
     Queries,
@@ -26,7 +27,7 @@ _NEGLIGIBLE = 0.05
 
 
 class LabelPrompter(Prompter):
-    """Asks, one label at a time, whether it applies."""
+    """For each label, whether it applies."""
 
     task: MultiLabelTask
     _matcher = LabelMatcher(["yes", "no"])
@@ -35,16 +36,18 @@ class LabelPrompter(Prompter):
     def names(self) -> list[str]:
         return ["yes", "no"] * len(self.task.classes)
 
-    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, swing: float) -> np.ndarray:
+    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, fusion: Fusion) -> np.ndarray:
         lead = self._lead(probabilities)
-        doubtful = (lead < swing) & (probabilities > _NEGLIGIBLE) & (probabilities < CONFIDENT)
+        doubtful = (
+            (lead < fusion.swing) & (probabilities > _NEGLIGIBLE) & (probabilities < CONFIDENT)
+        )
         if self.task.calibration is not None:
             doubtful &= sets | (probabilities >= self.task.cuts)
         return self._closest(lead, doubtful, MAX_LABELS_ASKED)
 
     def everything(self, probabilities: np.ndarray, sets: np.ndarray) -> np.ndarray:
         lead = self._lead(probabilities)
-        return self.doubtful(probabilities, sets, math.inf) | self._closest(lead, lead < np.inf, 1)
+        return self.doubtful(probabilities, sets, FINAL) | self._closest(lead, lead < np.inf, 1)
 
     def _lead(self, probabilities: np.ndarray) -> np.ndarray:
         lead = np.abs(log_odds(probabilities) - log_odds(self.task.cuts))
@@ -60,7 +63,7 @@ class LabelPrompter(Prompter):
     def select(self, queries: Queries, wanted: np.ndarray) -> list[tuple[int, Selection]]:
         labels = ranked_members(queries.probabilities, wanted)
         rows = [row for row, of_row in enumerate(labels) for _ in of_row]
-        options = [[2 * label, 2 * label + 1] for of_row in labels for label in of_row]
+        options = [part for of_row in labels for part in self.parts(of_row)]
         return list(zip(rows, ranked_selections(self._index, queries, rows, options), strict=True))
 
     def shots(self, scored: Scored, number: int) -> list[Shot]:
@@ -86,18 +89,30 @@ class LabelPrompter(Prompter):
     def true_option(self, y: np.ndarray, row: int, options: list[int]) -> int | None:
         return 0 if y[row, options[0] // 2] else 1
 
-    def match(self, asked: RowQuestion, text: str) -> int | None:
-        answer = self._matcher.match(text)
-        if answer is None:
-            name = self._about_label(asked.options)
-            answer = LabelMatcher([name]).match(text)  # naming the label says yes
-        return None if answer is None else asked.options[answer]
+    def parts(self, classes: list[int]) -> list[list[int]]:
+        return [[2 * label, 2 * label + 1] for label in classes]
+
+    @cached_property
+    def _labels(self) -> LabelMatcher:
+        values = self.task.classes.values
+        return LabelMatcher([str(value) for value in values], [one_line(v) for v in values])
+
+    def match(self, asked: RowQuestion, answers: list[str], listed: bool) -> int | None:
+        alone = asked.share == 1 and not listed
+        if alone and (answer := self._matcher.match(answers[0])) is not None:
+            return asked.options[answer]
+        named = [self._labels.match(answer) for answer in answers]
+        if asked.options[0] // 2 in named:
+            return asked.options[0]
+        # Naming only other labels says no, but not where the question was about just this one.
+        open_question = listed or (asked.share < 1 and set(named) != {None})
+        return asked.options[1] if open_question else None
 
     def _about_label(self, options: list[int]) -> str:
         return str(self.task.classes.values[options[0] // 2])
 
     def _about(self, selection: Selection) -> dict[str, Any]:
-        described = self._described([selection.classes[0] // 2])
+        described = self.described([selection.classes[0] // 2])
         return {
             "label": self._about_label(selection.classes),
             "order": "",

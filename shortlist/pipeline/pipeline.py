@@ -1,7 +1,6 @@
 """A fitted model at work: texts through the scorer, the sets, the LLM and the decision."""
 
 import logging
-import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -20,23 +19,17 @@ from shortlist.llm.usage import Usage
 from shortlist.model.file import load_model
 from shortlist.model.model import BATCH_ROWS, Model, Scored, batches
 from shortlist.options import FitOptions, PromptOptions
+from shortlist.pipeline.asking import Asker
 from shortlist.pipeline.certifying import Certificate, certify
-from shortlist.pipeline.class_prompter import ClassPrompter
-from shortlist.pipeline.deciding import decide
+from shortlist.pipeline.compact import CompactAsker
+from shortlist.pipeline.deciding import Exchange, decide
 from shortlist.pipeline.estimate import Bill, Estimate
-from shortlist.pipeline.fusion import Fusion
-from shortlist.pipeline.label_prompter import LabelPrompter
-from shortlist.pipeline.prompter import Answer, Prompter, RowQuestion
+from shortlist.pipeline.fusion import FINAL, Fusion
+from shortlist.pipeline.prompter import RowQuestion
 from shortlist.pipeline.result import Result, TaskResult
 from shortlist.pipeline.summary import Summary, Tally, summarise
-from shortlist.pipeline.weighing import (
-    LOOKS,
-    MOST_CALLS,
-    Weighing,
-    weigh,
-    weighing_questions,
-    weight_key,
-)
+from shortlist.pipeline.trust import ChangeDetector
+from shortlist.pipeline.weighing import Weigher, Weighing, weight_key
 from shortlist.retrievers.shots import Shot
 from shortlist.scorers.base import Progress, no_progress
 
@@ -95,11 +88,16 @@ class Pipeline:
         self.model, self.llm = model, llm
         self.options = options or PromptOptions.of(model.prompt_options)
         self.weighings, self.certificates = dict(weighings or {}), dict(certificates or {})
-        self.prompters: list[Prompter] = [
-            (LabelPrompter if task.multi_label else ClassPrompter)(model, task, self.options, llm)
-            for task in model.tasks
-        ]
-        self.preparing = threading.Lock()
+        # One question for several tasks needs a reply that is held to a schema.
+        structured = getattr(llm, "structured", False) and self.options.template is None
+        strategy = self.options.strategy
+        if strategy == "auto":
+            strategy = "compact" if structured else "conf"
+        kind = CompactAsker if strategy == "compact" else Asker
+        self.asker = kind(model, replace(self.options, strategy=strategy), llm)
+        self.prompters = self.asker.prompters
+        self.detectors: dict[str, ChangeDetector] = {}
+        self.preparing = threading.RLock()
 
     @classmethod
     def load(cls, path: str | PathLike[str], **parameters: Any) -> Self:
@@ -118,7 +116,7 @@ class Pipeline:
 
     @property
     def template_source(self) -> str:
-        return self.prompters[0].template.source
+        return self.asker.template.source
 
     @property
     def fuses(self) -> bool:
@@ -142,10 +140,16 @@ class Pipeline:
         """The model with this LLM's weights in it, unless the LLM has no lasting identity."""
         if self.llm is None:
             raise ShortlistError(f"There is no LLM to weigh. Name one with {option_name('llm')}.")
-        self.weighings = self.replace(decision="fused", max_error=None).prepare(progress).weighings
+        fused = self.replace(decision="fused", max_error=None)
+        with fused.start(progress) as run:
+            known = fused.recall_weighings().values()
+            # One that lost its weight by changing is never asked again, so this is its way back.
+            run.prepare(again=fused.generation > 0 and not any(own.weight for own in known))
+        self.weighings, names = fused.weighings, [task.name for task in self.model.tasks]
         weights = {
-            weight_key(prompter, self.llm): asdict(self.weighings[prompter.task.name])
-            for prompter in (self.prompters if self.llm.persistent else ())
+            weight_key(self.asker, names.index(name)): asdict(weighing)
+            for name, weighing in self.weighings.items()
+            if self.llm.persistent and not weighing.spoilt
         }
         return replace(self.model, weights=self.model.weights | weights)
 
@@ -155,44 +159,45 @@ class Pipeline:
 
     def recall_weighings(self) -> dict[str, Weighing]:
         """Those that are known here, in the model or in the journal. Nothing is asked."""
-        for prompter in self.prompters if self.llm and self.fuses else ():
-            if self.llm and prompter.task.name not in self.weighings:
-                key = weight_key(prompter, self.llm)
-                if stored := self.model.weights.get(key) or self.llm.recall(key):
-                    self.weighings[prompter.task.name] = Weighing(**stored)
+        for number in self.asker.asked if self.fuses else ():
+            if self.llm and (name := self.model.tasks[number].name) not in self.weighings:
+                key = weight_key(self.asker, number)
+                found = filter(None, [self.model.weights.get(key), self.llm.recall(key)])
+                if newest := max(found, key=lambda own: own.get("generation", 0), default=None):
+                    self.weighings[name] = Weighing(**newest)
         return self.weighings
 
-    def fusions(self) -> list[Fusion | None]:
-        """For each task. None: a valid reply is final. An LLM not yet weighed has no weight."""
-        fused, tasks = self.options.decision == "fused", self.model.tasks
-        return [self.weighings.get(t.name, Weighing()).fusion if fused else None for t in tasks]
+    @property
+    def generation(self) -> int:
+        return max((own.generation for own in list(self.weighings.values())), default=0)
 
-    def swing(self, fusion: Fusion | None) -> float | None:
-        """The lead, in log odds, up to which a row is worth asking about. None: every row is."""
-        if self.llm is None:
-            return 0.0
-        if self.options.ask == "all":
-            return None
-        return fusion.swing if fusion else math.inf
+    def fusions(self, unweighed: Fusion = Fusion()) -> list[Fusion]:  # noqa: B008 (it is frozen)
+        """How each task's replies count."""
+        if self.options.decision == "llm":
+            return [FINAL] * len(self.model.tasks)
+        known = [self.weighings.get(task.name) for task in self.model.tasks]
+        return [weighing.fusion if weighing else unweighed for weighing in known]
 
     def questions(
         self,
         texts: Sequence[str],
-        swings: Sequence[float | None],
+        fusions: Sequence[Fusion | None],
         tally: Tally | None = None,
         *,
         offline: bool = True,
         look_up: bool = True,
     ) -> Iterator[tuple[Scored, list[list[RowQuestion]]]]:
-        """Each scored batch, and each task's questions about it. Nothing is asked."""
-        asking = not offline and self.llm is not None and any(swing != 0 for swing in swings)
-        tally = tally or Tally()
+        """Each scored batch, and each task's questions about it. Nothing is asked.
+
+        A task whose fusion is None has a question for every row.
+        """
+        if self.llm and self.options.ask == "all":
+            fusions = [None] * len(fusions)
+        asking = self.llm and not offline and any(own is None or own.weight for own in fusions)
+        skipped = [(tally or Tally())[task.name, "skipped"] for task in self.model.tasks]
         for part in batches(texts, _ASKING_BATCH_ROWS if asking else BATCH_ROWS):
             scored = self.model.score(part, look_up)
-            questions = [
-                prompter.about(scored, number, swing, tally[prompter.task.name, "skipped"], offline)
-                for number, (prompter, swing) in enumerate(zip(self.prompters, swings, strict=True))
-            ]
+            questions = self.asker.about(scored, fusions, skipped, offline)
             yield replace(scored, similarity=np.empty(0)), questions  # too large to keep waiting
 
     def prompts(self, texts: Sequence[str]) -> list[list[list[str]]]:
@@ -202,7 +207,8 @@ class Pipeline:
         for scored, by_task in self.questions(texts, [None] * len(found), look_up=False):
             for questions, rows in zip(by_task, found, strict=True):
                 for asked in questions:
-                    rows[start + asked.row].append(asked.question.prompt)
+                    if asked.question.prompt not in rows[start + asked.row]:
+                        rows[start + asked.row].append(asked.question.prompt)
             start += len(scored.texts)
         return found
 
@@ -230,27 +236,35 @@ class Pipeline:
             for own, [prompts] in zip(result.tasks, self.prompts([text]), strict=True)
         }
 
+    def unweighed(self) -> list[list[int]]:
+        """The groups of tasks on which the LLM has yet to be weighed."""
+        known, tasks = self.recall_weighings(), self.model.tasks
+        units = self.asker.units if self.fuses else []
+        return [unit for unit in units if any(tasks[number].name not in known for number in unit)]
+
+    def weighing_questions(self, unit: list[int]) -> list[RowQuestion]:
+        """All that weighing may ask, in order."""
+        calls = islice(Weigher(self.asker, unit).questions(offline=True), self.asker.looks[-1][0])
+        return [parts[0][1] for parts in calls]
+
     def estimate(self, chunks: Iterable[Sequence[str]]) -> Estimate:
         """What a job would ask and cost. Least and most differ until the LLM is weighed."""
-        least, most, weighings = Bill(self.llm), Bill(self.llm), self.recall_weighings()
-        swings, certain = [], []
-        for prompter in self.prompters:
-            weighing = weighings.get(prompter.task.name)
-            if self.fuses and weighing is None:
-                questions = list(islice(weighing_questions(prompter, offline=True), MOST_CALLS))
-                least.add(questions[: LOOKS[0][0]], prompter.names)
-                most.add(questions, prompter.names)
-            swings.append(self.swing(weighing.fusion if weighing else None))
-            certain.append(not self.fuses or weighing is not None or self.options.ask == "all")
+        units = self.unweighed()
+        least, most = Bill(self.llm, self.generation), Bill(self.llm, self.generation)
+        for unit in units:
+            questions = self.weighing_questions(unit)
+            least.add(questions[: self.asker.looks[0][0]])
+            most.add(questions)
+        doubtful = {number for unit in units for number in unit if self.options.ask != "all"}
         weighing_calls = [least.calls, most.calls]
         held = self.model.calibration_rows.texts if self.options.max_error is not None else []
         rows, sample = -len(held), None
         for texts in chain([held], chunks):
             rows += len(texts)
-            for _, by_task in self.questions(texts, swings, look_up=texts is not held):
-                for prompter, questions, sure in zip(self.prompters, by_task, certain, strict=True):
-                    most.add(questions, prompter.names)
-                    least.add(questions if sure else [], prompter.names)
+            for _, by_task in self.questions(texts, self.fusions(FINAL), look_up=texts is not held):
+                for number, questions in enumerate(by_task):
+                    most.add(questions)
+                    least.add([] if number in doubtful else questions)
                     sample = sample or (questions[0].question.prompt if questions else None)
         return least.up_to(most, rows, weighing_calls, len(held), sample)
 
@@ -272,22 +286,25 @@ class Run:
     def __exit__(self, *error: object) -> None:
         self._own.close()
 
-    def prepare(self, config: Any = None) -> None:
-        """Weigh the LLM and certify the error bound, where the pipeline has not yet done so."""
-        pipeline, llm, max_error = self.pipeline, self.pipeline.llm, self.pipeline.options.max_error
+    def prepare(self, config: Any = None, again: bool = False) -> None:
+        """Weigh the LLM and certify the error bound, where that has not been done, or `again`."""
+        pipeline, max_error = self.pipeline, self.pipeline.options.max_error
         with pipeline.preparing:
-            before, known = self.usage.calls, pipeline.recall_weighings()
-            for prompter in pipeline.prompters if pipeline.fuses else ():
-                if llm and prompter.task.name not in known:
-                    known[prompter.task.name] = self._weigh(prompter, llm, config)
+            before, units = self.usage.calls, pipeline.unweighed()
+            generation = pipeline.generation + again
+            for unit in pipeline.asker.units if again else units:
+                self._weigh(unit, generation, config)
             self._weighing_calls += self.usage.calls - before
+            if again:
+                pipeline.certificates, pipeline.detectors = {}, {}
             if max_error is not None and not pipeline.certificates:
                 rows = pipeline.model.calibration_rows
                 waiting = self._ask(rows.texts, [config] * len(rows), Tally(), look_up=False)
-                passing_all = [0.0] * len(pipeline.prompters)
+                passing_all, found = [0.0] * len(pipeline.prompters), {}
                 for own in self._decide(rows.texts, waiting, Tally(), passing_all).tasks:
                     truth = own.task.encode(rows.labels[own.task.name])
-                    pipeline.certificates[own.task.name] = certify(own, truth, max_error)
+                    found[own.task.name] = certify(own, truth, max_error)
+                pipeline.certificates = found
 
     def classify(
         self, texts: Sequence[str], configs: Sequence[Any] | None = None, prepare: bool = True
@@ -330,32 +347,32 @@ class Run:
         look_up: bool = True,
     ) -> list[tuple[Scored, Pending]]:
         pipeline, waiting, start = self.pipeline, [], 0
-        swings = [pipeline.swing(fusion) for fusion in pipeline.fusions()]
+        fusions, generation = pipeline.fusions(), pipeline.generation
         for scored, by_task in pipeline.questions(
-            texts, swings, tally, offline=False, look_up=look_up
+            texts, fusions, tally, offline=False, look_up=look_up
         ):
-            pending = [
-                self._submit(own, [configs[start + q.row] for q in own] if configs else None)
-                for own in by_task
-            ]
-            waiting.append((scored, pending))
+            questions = list(chain.from_iterable(by_task))
+            own = [configs[start + asked.row] for asked in questions] if configs else None
+            futures = iter(self._submit(questions, own, generation))
+            waiting.append((scored, [[(asked, next(futures)) for asked in own] for own in by_task]))
             start += len(scored.texts)
         return waiting
 
     def _submit(
-        self, questions: list[RowQuestion], configs: Sequence[Any] | None
-    ) -> list[tuple[RowQuestion, Future[Reply]]]:
+        self, questions: list[RowQuestion], configs: Sequence[Any] | None, generation: int
+    ) -> list[Future[Reply]]:
+        """A reply to come for each. The parts of one question share theirs."""
         if not questions or self._session is None:
             return []
-        fitting = [number for number, asked in enumerate(questions) if asked.fits]
-        futures = iter(
-            self._session.submit(
-                [questions[n].question for n in fitting], configs and [configs[n] for n in fitting]
-            )
+        places = {id(asked.question): n for n, asked in enumerate(questions) if asked.fits}
+        sent = [questions[n].question for n in places.values()]
+        sent = (
+            [replace(question, generation=generation) for question in sent] if generation else sent
         )
-        too_long: Future[Reply] = Future()
+        futures = self._session.submit(sent, configs and [configs[n] for n in places.values()])
+        by_id, too_long = dict(zip(places, futures, strict=True)), Future[Reply]()
         too_long.set_result(Reply(failure="too_long"))
-        return [(asked, next(futures) if asked.fits else too_long) for asked in questions]
+        return [by_id.get(id(asked.question), too_long) for asked in questions]
 
     def _decide(
         self,
@@ -365,9 +382,14 @@ class Run:
         thresholds: list[float] | None = None,
     ) -> Result:
         pipeline, parts = self.pipeline, []
+        heard = [
+            (scored, [[(asked, future.result()) for asked, future in own] for own in pending])
+            for scored, pending in waiting
+        ]
+        if any(any(exchanges) for _, exchanges in heard) and pipeline.fuses:
+            self._check_trust(heard)
         thresholds = thresholds or [own.threshold for own in pipeline.certificates.values()]
-        for scored, pending in waiting:
-            exchanges = [[(asked, future.result()) for asked, future in own] for own in pending]
+        for scored, exchanges in heard:
             parts.append(
                 decide(pipeline.prompters, pipeline.fusions(), thresholds, scored, exchanges)
             )
@@ -375,18 +397,54 @@ class Run:
         tasks = [TaskResult.joined(of_task) for of_task in zip(*parts, strict=True)]
         return Result(pipeline.model, texts, tasks, tally, self.summary)
 
-    def _weigh(self, prompter: Prompter, llm: "LLM", config: Any) -> Weighing:
-        step, answers = f"Weighing {llm.name} on {prompter.task.name}", list[Answer]()
-        logger.warning("%s: at most %d calls, on training rows, once.", step, MOST_CALLS)
+    def _check_trust(self, heard: list[tuple[Scored, list[list[Exchange]]]]) -> None:
+        """Weigh again before these replies count, if they are unlike those that were weighed."""
+        pipeline = self.pipeline
+        with pipeline.preparing:
+            if pipeline.llm and any(self._alarms(*batch) for batch in heard):
+                self.usage.note(
+                    f"{pipeline.llm.name} no longer answers as it did when it was weighed. Its "
+                    "model may have changed, so it is weighed again."
+                )
+                self.prepare(again=True)
 
-        def ask(questions: list[RowQuestion]) -> list[Answer]:
-            for asked, future in self._submit(questions, [config] * len(questions)):
-                answers.append(prompter.read(asked, future.result()))
-                self._progress(step, len(answers), MOST_CALLS)
-            return answers[len(answers) - len(questions) :]
+    def _alarms(self, scored: Scored, by_task: list[list[Exchange]]) -> bool:
+        pipeline = self.pipeline
+        for prompter, probabilities, exchanges in zip(
+            pipeline.prompters, scored.probabilities, by_task, strict=True
+        ):
+            weighing = pipeline.weighings.get(name := prompter.task.name, Weighing())
+            detector = pipeline.detectors.setdefault(name, ChangeDetector(weighing.agreement))
+            for asked, reply in exchanges if weighing.weight else ():
+                answer = prompter.read(asked, reply)
+                # Likelihoods come from an embedded model, which nobody can swap.
+                if answer.evidence is not None and not answer.graded:
+                    prior = prompter.prior(probabilities, asked)
+                    if detector.alarmed_by(prior, int(answer.evidence.argmax())):
+                        return True
+        return False
 
-        weighing = weigh(prompter, ask)
-        self._progress(step, len(answers), len(answers))
-        if not weighing.spoilt:
-            llm.remember(weight_key(prompter, llm), asdict(weighing))
-        return weighing
+    def _weigh(self, unit: list[int], generation: int, config: Any) -> None:
+        pipeline, llm, done = self.pipeline, self.pipeline.llm, 0
+        assert llm is not None
+        names = [pipeline.model.tasks[number].name for number in unit]
+        step, most = f"Weighing {llm.name} on {' and '.join(names)}", pipeline.asker.looks[-1][0]
+        bill = Bill(llm, generation)
+        bill.add(pipeline.weighing_questions(unit))
+        logger.warning("%s: at most %s, on training rows, once.", step, bill.in_words())
+
+        def ask(questions: list[RowQuestion]) -> list[Reply]:
+            nonlocal done
+            futures = self._submit(questions, [config] * len(questions), generation)
+            for future in futures:
+                future.result()
+                self._progress(step, done := done + 1, most)
+            return [future.result() for future in futures]
+
+        found = Weigher(pipeline.asker, unit).weigh(ask)
+        self._progress(step, done, done)
+        for number, name in zip(unit, names, strict=True):
+            weighing = replace(found.get(number, Weighing()), generation=generation)
+            pipeline.weighings[name] = weighing
+            if not weighing.spoilt:
+                llm.remember(weight_key(pipeline.asker, number), asdict(weighing))

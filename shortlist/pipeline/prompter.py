@@ -1,11 +1,10 @@
-"""Which rows an LLM is asked about, with what prompt, and how its reply bears on them."""
+"""One task's prompts, and how a reply bears on its rows."""
 
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from shortlist.llm.backends.base import Question, Reply, estimate_tokens
 from shortlist.model.model import Model, Scored
 from shortlist.model.task import Task
 from shortlist.options import PromptOptions
-from shortlist.pipeline.fusion import evidence_from_likelihoods, evidence_from_pick
+from shortlist.pipeline.fusion import Fusion, evidence_from_likelihoods, evidence_from_pick
+from shortlist.prompting.parse import answers_in
 from shortlist.prompting.render import Example, PromptTemplate, one_line
 from shortlist.retrievers.shots import Shot, ShotIndex
 from shortlist.retrievers.strategies import (
@@ -32,7 +32,7 @@ MAX_SHOT_CHARS = 1_000
 
 @dataclass(frozen=True, slots=True)
 class RowQuestion:
-    """One question about one row."""
+    """A question about one row, or the part of it that concerns one task or label."""
 
     row: int
     options: list[int]  # classes; in a multi-label task 2·label for yes and 2·label + 1 for no
@@ -40,9 +40,10 @@ class RowQuestion:
     question: Question
     fits: bool  # the context window and the token budget
     cut: bool  # the set has more classes than the prompt
+    share: float = 1.0  # of the question's cost; under 1 where it has other parts
 
     def at(self, row: int) -> "RowQuestion":
-        return RowQuestion(row, self.options, self.shots, self.question, self.fits, self.cut)
+        return replace(self, row=row)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,20 +51,26 @@ class Answer:
     pick: int | None  # the class that the reply names, maybe not among the options
     evidence: np.ndarray | None  # for each option
     failure: str
+    graded: bool = False  # the evidence is each option's likelihood, and not just the pick
 
 
 class Prompter(ABC):
-    """One task's questions. `swing` is the lead, in log odds, that a reply can overturn."""
-
-    def __init__(self, model: Model, task: Task, options: PromptOptions, llm: "LLM | None") -> None:
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        options: PromptOptions,
+        llm: "LLM | None",
+        template: PromptTemplate,
+    ) -> None:
         self.model, self.task, self.options, self._llm = model, task, options, llm
-        self.template = PromptTemplate(options.template, task.multi_label)
+        self._template = template
         self._strategy = make_strategy(options.strategy)
         self._index = ShotIndex(model.pool, task.y, model.groups)
         self._examples: dict[Shot, Example] = {}
 
     @abstractmethod
-    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, swing: float) -> np.ndarray:
+    def doubtful(self, probabilities: np.ndarray, sets: np.ndarray, fusion: Fusion) -> np.ndarray:
         """Bool, in the shape of the task's predictions."""
 
     @abstractmethod
@@ -93,7 +100,12 @@ class Prompter(ABC):
     def true_option(self, y: np.ndarray, row: int, options: list[int]) -> int | None: ...
 
     @abstractmethod
-    def match(self, asked: RowQuestion, text: str) -> int | None: ...
+    def parts(self, classes: list[int]) -> list[list[int]]:
+        """The options of each part of a question that has these candidates."""
+
+    @abstractmethod
+    def match(self, asked: RowQuestion, answers: list[str], listed: bool) -> int | None:
+        """The option that the answers name. With `listed`, they are all the labels that apply."""
 
     @abstractmethod
     def _about(self, selection: Selection) -> dict[str, Any]:
@@ -104,26 +116,6 @@ class Prompter(ABC):
     def names(self) -> list[str]:
         """The options as prompts spell them."""
 
-    def about(
-        self, scored: Scored, number: int, swing: float | None, skipped: Counter, offline: bool
-    ) -> list[RowQuestion]:
-        """The questions for a batch. A swing of None asks on every row that has no label yet."""
-        probabilities, sets = scored.probabilities[number], scored.sets[number]
-        present = int((~scored.blank).sum())
-        if swing == 0 or not present:
-            skipped["no_weight" if self._llm else "no_llm"] += present
-            return []
-        closed = scored.blank | scored.known[number]
-        if swing is None:
-            wanted = doubtful = self.everything(probabilities, sets)
-        else:
-            wanted, doubtful = (self.doubtful(probabilities, sets, s) for s in (swing, math.inf))
-        wanted[closed] = doubtful[closed] = False
-        asked, in_doubt = (int(m.reshape(len(sets), -1).any(1).sum()) for m in (wanted, doubtful))
-        skipped.update(settled=present - in_doubt, out_of_reach=in_doubt - asked)
-        queries = self.queries(scored.texts, probabilities, sets, scored.similarity)
-        return self.build(queries, self.select(queries, wanted), offline)
-
     def queries(
         self, texts: Sequence[str], probabilities: np.ndarray, sets: np.ndarray, similarity: Any
     ) -> Queries:
@@ -132,17 +124,14 @@ class Prompter(ABC):
             similarity = [text_generator(t, seed + 1).random(pool, np.float32) for t in texts]
         return Queries(texts, probabilities, sets, np.ascontiguousarray(similarity), seed)
 
-    def build(
-        self, queries: Queries, selected: Sequence[tuple[int, Selection]], offline: bool
-    ) -> list[RowQuestion]:
-        """With `offline`, no server is asked for its context window."""
+    def write(self, queries: Queries, wanted: np.ndarray, offline: bool) -> list[RowQuestion]:
         capped = self._strategy.shows_set and not self.task.multi_label
         sizes, questions = queries.sets.sum(axis=1).tolist(), []
-        for row, selection in selected:
+        for row, selection in self.select(queries, wanted):
             choices = tuple([self.names[option] for option in selection.classes])
             held_to = choices if self.options.reply == "constrained" else ()
-            window = self._llm.prompt_limit(held_to, offline) if self._llm else None
-            prompt, shots, fits = self._fit(queries.texts[row], selection, choices, window)
+            limit = self.limit(held_to, offline)
+            prompt, shots, fits = self._fit(queries.texts[row], selection, choices, limit)
             question, cut = Question(prompt, held_to), capped and sizes[row] > len(choices)
             questions.append(RowQuestion(row, selection.classes, shots, question, fits, cut))
         return questions
@@ -150,25 +139,41 @@ class Prompter(ABC):
     def read(self, asked: RowQuestion, reply: Reply) -> Answer:
         if reply.failure:
             return Answer(None, None, reply.failure)
-        pick = self.match(asked, reply.text)
+        answers, listed = answers_in(reply.text, one_line(self.task.name), asked.share < 1)
+        pick = self.match(asked, answers, listed)
         if pick is None:
             return Answer(None, None, "invalid_label" if reply.text.strip() else "empty_reply")
         if reply.log_likelihoods:
-            return Answer(pick, evidence_from_likelihoods(reply.log_likelihoods), "")
+            return Answer(pick, evidence_from_likelihoods(reply.log_likelihoods), "", True)
         if pick not in asked.options:
             return Answer(pick, None, "")
         return Answer(pick, evidence_from_pick(asked.options.index(pick), len(asked.options)), "")
 
+    def limit(self, choices: Sequence[str], offline: bool) -> float:
+        """The tokens that a prompt may take. With `offline`, no server is asked."""
+        window = self._llm.prompt_limit(choices, offline) if self._llm else None
+        return min(
+            math.inf if window is None else window, self.options.max_prompt_tokens or math.inf
+        )
+
+    def exceeds(self, prompt: str, limit: float) -> bool:
+        # No token is shorter than a byte, which spares most prompts the count.
+        if limit == math.inf or len(prompt.encode()) <= limit:
+            return False
+        return (self._llm.count_tokens if self._llm else estimate_tokens)(prompt) > limit
+
+    def excerpt(self, row: int) -> str:
+        """As much of a training text as a prompt shows."""
+        text = self.model.texts[row]
+        return text if len(text) <= MAX_SHOT_CHARS else text[:MAX_SHOT_CHARS] + "…"
+
     def example(self, shot: Shot) -> Example:
-        example = self._examples.get(shot)
-        if example is None:
-            text = self.model.texts[shot[0]]
-            clipped = text if len(text) <= MAX_SHOT_CHARS else text[:MAX_SHOT_CHARS] + "…"
-            example = self._examples[shot] = Example(clipped, self.names[shot[1]])
-        return example
+        if shot not in self._examples:
+            self._examples[shot] = Example(self.excerpt(shot[0]), self.names[shot[1]])
+        return self._examples[shot]
 
     def _fit(
-        self, query: str, selection: Selection, choices: Sequence[str], window: int | None
+        self, query: str, selection: Selection, choices: Sequence[str], limit: float
     ) -> tuple[str, list[Shot], bool]:
         """The longest prompt within the limits. The least likely classes lose their shots first."""
 
@@ -187,26 +192,16 @@ class Prompter(ABC):
                 "shots": list(map(self.example, shots)),
                 "without_shots": [self.names[c] for c in selection.classes if c not in shown],
             }
-            return self.template.render(variables), shots
+            return self._template.render(variables), shots
 
-        def too_long(prompt: str) -> bool:
-            # No token is shorter than a byte, which spares most prompts the count.
-            return len(prompt.encode()) > limit and self._count_tokens(prompt) > limit
-
-        limit = min(
-            math.inf if window is None else window, self.options.max_prompt_tokens or math.inf
-        )
         whole = keeping(len(choices))
-        if limit == math.inf or not too_long(whole[0]):
-            return *whole, True
-        if not self._strategy.shortens:
-            return *whole, False
-        fitting = bisect_left(range(len(choices)), True, key=lambda n: too_long(keeping(n)[0]))
+        too_long = self.exceeds(whole[0], limit)
+        if not too_long or not self._strategy.shortens:
+            return *whole, not too_long
+        counts = range(len(choices))
+        fitting = bisect_left(counts, True, key=lambda n: self.exceeds(keeping(n)[0], limit))
         return *keeping(max(0, fitting - 1)), fitting > 0
 
-    def _count_tokens(self, prompt: str) -> int:
-        return self._llm.count_tokens(prompt) if self._llm else estimate_tokens(prompt)
-
-    def _described(self, classes: Sequence[int]) -> list[tuple[str, str]]:
+    def described(self, classes: Sequence[int]) -> list[tuple[str, str]]:
         descriptions, values = self.task.descriptions, self.task.classes.values
         return [(one_line(values[c]), descriptions[c]) for c in classes if descriptions[c]]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from shortlist.conformal.single import ranked_members
 from shortlist.model.model import Model
-from shortlist.pipeline.deciding import TaskResult
+from shortlist.pipeline.deciding import Exchange, TaskResult
 from shortlist.pipeline.summary import Summary, Tally
 
 __all__ = ["DETAILS", "FIELDS", "Result", "TaskResult", "file_fields"]
@@ -47,12 +47,12 @@ class Result:
 
     def explained(self, own: TaskResult, evidence: bool) -> dict[str, Any]:
         """The first text's fields for one task, with its likeliest classes and the replies."""
-        fields, scored = (*FIELDS, "reason", "scorer_pred"), own.scored[0]
+        fields, scored = [*FIELDS, "reason", "scorer_pred"], own.scored[0]
         shown = np.argsort(-scored, kind="stable")[: max(_CLASSES_EXPLAINED, own.sets[0].sum())]
-        fields += ("evidence", "evidence_spans") if evidence else ()
+        fields += ["evidence", "evidence_spans"] if evidence else []
         return {field: _listed(self.column(own, field))[0] for field in fields} | {
             "probabilities": [[own.task.classes.values[n], float(scored[n])] for n in shown],
-            "replies": [reply.text for _, reply in own.by_row()[0]],
+            "replies": _replies(own.by_row()[0]),
         }
 
     def column(self, own: TaskResult, field: str) -> Any:
@@ -78,7 +78,7 @@ class Result:
             case "reason":
                 return own.reasons
             case "reply":
-                return ["\n".join(reply.text for _, reply in row) for row in own.by_row()]
+                return ["\n".join(_replies(row)) for row in own.by_row()]
             case "shots":
                 shots = [[s for asked, _ in row for s, _ in asked.shots] for row in own.by_row()]
                 return [self.model.row_numbers[row].tolist() for row in shots]
@@ -122,6 +122,11 @@ def _labels(own: TaskResult, predictions: np.ndarray, probabilities: np.ndarray)
     # Left to infer, pandas would turn whole numbers into floats beside a blank or a fraction.
     one_type = len(set(map(type, own.task.classes.values))) == 1
     return labels if one_type and labels and not len(blank) else pd.Series(labels, dtype=object)
+
+
+def _replies(exchanges: list[Exchange]) -> list[str]:
+    """One for each question, however many parts it has."""
+    return list({id(asked.question): reply.text for asked, reply in exchanges}.values())
 
 
 def _listed(column: Any) -> list[Any]:

@@ -74,13 +74,15 @@ class Tally:
         for own in results:
             task, sizes = own.task, own.sets.sum(axis=1)[present]
             sent = [asked for asked, _ in own.exchanges if asked.fits]
+            prompts = {id(asked.question): asked.question.prompt for asked in sent}
             changed = (task.predict(own.scored) != own.predictions).T
             self[task.name, "counts"].update(
                 set_members=int(sizes.sum()),
                 empty_sets=int((sizes == 0).sum()),
-                questions=len(sent),
-                prompt_chars=sum(len(asked.question.prompt) for asked in sent),
-                cut=sum(asked.cut for asked in sent),
+                questions=len(prompts),
+                whole_prompt_chars=sum(map(len, prompts.values())),
+                prompt_chars=round(sum(len(q.question.prompt) * q.share for q in sent)),
+                cut=len({id(asked.question) for asked in sent if asked.cut}),
                 asked=len({asked.row for asked in sent}),
                 from_llm=int(own.from_llm.sum()),
                 changed=int((np.atleast_2d(changed).any(axis=0) & own.from_llm).sum()),
@@ -136,7 +138,7 @@ def summarise(
             from_llm=counts["from_llm"],
             changed_by_llm=counts["changed"],
             failures=dict(tally[name, "failures"]),
-            mean_prompt_chars=_ratio(counts["prompt_chars"], counts["questions"]),
+            mean_prompt_chars=_ratio(counts["whole_prompt_chars"], counts["questions"]),
             prompt_chars_per_row=_ratio(counts["prompt_chars"], rows),
             cut_share=_ratio(counts["cut"], counts["questions"]),
             review_share=_ratio(reasons.total(), rows),

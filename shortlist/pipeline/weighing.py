@@ -2,27 +2,22 @@
 
 import hashlib
 import json
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from shortlist.model.task import Task
+from shortlist.llm.backends.base import Reply
+from shortlist.model.task import Task, Tuning
 from shortlist.options import PromptOptions
+from shortlist.pipeline.asking import Asker, rows_of
 from shortlist.pipeline.fusion import Fusion, fit_fusion
-from shortlist.pipeline.prompter import Answer, Prompter, RowQuestion
+from shortlist.pipeline.prompter import Answer, RowQuestion
+from shortlist.pipeline.trust import fit_agreement
 
-if TYPE_CHECKING:
-    from shortlist.llm.client import LLM
-
-# After so many calls, stop below the first z or above the second. The last look decides. Together
-# the looks give a useless LLM a weight less than 5% of the time.
-LOOKS = ((60, -1.0, 4.0), (120, -0.5, 4.0), (180, 0.0, 4.0), (240, 0.5, 4.0), (300, 1.7, 1.7))
-MOST_CALLS = LOOKS[-1][0]
 _ROWS_AT_ONCE = 128
 
 _MAY_PASS = {"timeout", "server_error", "truncated"}
@@ -37,6 +32,8 @@ _KEYED_OPTIONS = {
 }
 
 Answered = list[tuple[RowQuestion, Answer]]
+# One call: the parts of its question, each with its task's number.
+Parts = list[tuple[int, RowQuestion]]
 
 
 @dataclass(frozen=True)
@@ -49,10 +46,13 @@ class Weighing:
     accuracy_gain: float = 0.0
     macro_f1_gain: float = 0.0
     failures: dict[str, int] = field(default_factory=dict)
+    rule: str = "evidence"
+    agreement: float = 0.5  # the share of picks that followed the scorer's odds
+    generation: int = 0  # how often the LLM was seen to change, and weighed again
 
     @property
     def fusion(self) -> Fusion:
-        return Fusion(self.weight, self.sharpness)
+        return Fusion(self.weight, self.sharpness, self.rule)
 
     @property
     def spoilt(self) -> bool:
@@ -73,95 +73,153 @@ class Weighing:
             " The weight rests on better probabilities; so few rows show changed labels only "
             "roughly, and `shortlist evaluate` measures them."
         )
+        final = ", so its picks are nearly final" * (self.rule == "pick" and self.weight >= 1)
         return (
-            f"{llm} earned a weight of {self.weight:.2f} {basis}. The estimated gain over all "
-            f"rows is {100 * self.accuracy_gain:+.1f} points of accuracy and "
+            f"{llm} earned a weight of {self.weight:.2f} {basis}{final}. The estimated gain over "
+            f"all rows is {100 * self.accuracy_gain:+.1f} points of accuracy and "
             f"{100 * self.macro_f1_gain:+.1f} of macro-F1."
         ) + (caveat if min(self.accuracy_gain, self.macro_f1_gain) < 0 else "")
 
 
-def weight_key(prompter: Prompter, llm: "LLM") -> str:
-    """A hash of all that a weight depends on."""
-    options, calibration = dict(_KEYED_OPTIONS), prompter.task.calibration
+def weight_key(asker: Asker, number: int) -> str:
+    """A hash of all that a task's weight depends on."""
+    assert asker.llm is not None
+    options, task = dict(_KEYED_OPTIONS), asker.model.tasks[number]
     for name, declared in PromptOptions.declared().items():
-        value = getattr(prompter.options, name)
+        value = getattr(asker.options, name)
         if declared.changes_weight and (name in options or value != getattr(PromptOptions, name)):
             options[name] = value
     parts = [
-        prompter.model.fingerprint,
-        prompter.task.name,
-        calibration and [calibration.coverage, calibration.method],
-        [llm.identity, llm.options.context_window],
+        asker.model.fingerprint,
+        task.name,
+        task.calibration and [task.calibration.coverage, task.calibration.method],
+        [asker.llm.identity, asker.llm.options.context_window],
         options,
-        prompter.template.source,
+        asker.template.source,
+        *[unit for unit in asker.units if number in unit and len(unit) > 1],
     ]
     text = json.dumps(parts, default=lambda own: [type(own).__qualname__, repr(vars(own))])
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def weighing_questions(prompter: Prompter, offline: bool = False) -> Iterator[RowQuestion]:
-    """In a fixed random order, and only those with a right answer among several options."""
-    model, tuning, sets = prompter.model, prompter.task.tuning, prompter.task.tuning_sets
-    wanted = prompter.doubtful(tuning.probabilities, sets, math.inf)
-    doubtful = np.unique(np.nonzero(wanted)[0])
-    distinct = np.unique(model.groups[tuning.rows[doubtful]], return_index=True)[1]
-    doubtful = doubtful[np.sort(distinct)]
-    for start in range(0, len(doubtful), _ROWS_AT_ONCE):
-        rows = doubtful[start : start + _ROWS_AT_ONCE]
-        texts = [model.texts[row] for row in tuning.rows[rows]]
-        similarity = model.scorer.score(texts).similarity
-        queries = prompter.queries(texts, tuning.probabilities[rows], sets[rows], similarity)
-        repeats = model.groups[tuning.rows[rows], None] == model.groups[model.pool]
-        queries.similarity[repeats] = -np.inf
-        selected = [
-            (row, selection)
-            for row, selection in prompter.select(queries, wanted[rows])
-            if len(selection.classes) > 1
-            and prompter.true_option(tuning.truth.y, rows[row], selection.classes) is not None
+class Weigher:
+    """A sequential test of whether an LLM improves on the scorer. A unit's tasks share calls."""
+
+    def __init__(self, asker: Asker, unit: list[int]) -> None:
+        self._asker, tunings = asker, [asker.model.tasks[number].tuning for number in unit]
+        rows = np.concatenate([tuning.rows for tuning in tunings])
+        self._rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+        self._tunings: dict[int, Tuning] = {}
+        self._sets, self._wanted = dict[int, np.ndarray](), dict[int, np.ndarray]()
+        for number, tuning in zip(unit, tunings, strict=True):
+            if len(tuning.rows):
+                self._line_up(number, tuning)
+
+    def _line_up(self, number: int, tuning: Tuning) -> None:
+        """A row that this task lacks borrows another's scores, and is marked unlabelled."""
+        places = np.full(len(self._asker.model.texts), -1)
+        places[tuning.rows] = np.arange(len(tuning.rows))
+        own = places[self._rows]
+        truth = replace(tuning.truth[own], labelled=own >= 0)
+        tuning = Tuning(self._rows, tuning.log_probabilities[own], tuning.nearest[own], truth)
+        sets = self._asker.model.tasks[number].tuning_sets[own]
+        wanted = self._asker.doubtful(number, tuning.probabilities, sets)
+        wanted[own < 0] = False
+        self._tunings[number], self._sets[number], self._wanted[number] = tuning, sets, wanted
+
+    def questions(self, offline: bool = False) -> Iterator[Parts]:
+        """In a fixed random order, and only those with a right answer among several options."""
+        asker, model = self._asker, self._asker.model
+        doubtful = np.unique([row for mask in self._wanted.values() for row in rows_of(mask)])
+        distinct = np.unique(model.groups[self._rows[doubtful.astype(int)]], return_index=True)[1]
+        doubtful = doubtful[np.sort(distinct)]
+        for start in range(0, len(doubtful), _ROWS_AT_ONCE):
+            rows = doubtful[start : start + _ROWS_AT_ONCE]
+            texts = [model.texts[row] for row in self._rows[rows]]
+            similarity, queries = model.scorer.score(texts).similarity, {}
+            repeats = model.groups[self._rows[rows], None] == model.groups[model.pool]
+            for number, tuning in self._tunings.items():
+                queries[number] = asker.prompters[number].queries(
+                    texts, tuning.probabilities[rows], self._sets[number][rows], similarity
+                )
+                queries[number].similarity[repeats] = -np.inf
+            wanted = {number: mask[rows] for number, mask in self._wanted.items()}
+            calls: dict[int, Parts] = {}
+            for number, questions in asker.write(queries, wanted, offline).items():
+                for asked in (each.at(int(rows[each.row])) for each in questions):
+                    if len(asked.options) > 1 and self._truth(number, asked) is not None:
+                        calls.setdefault(id(asked.question), []).append((number, asked))
+            yield from sorted(calls.values(), key=lambda parts: parts[0][1].row)
+
+    def weigh(self, ask: Callable[[list[RowQuestion]], Sequence[Reply]]) -> dict[int, Weighing]:
+        pending, made = self.questions(), 0
+        answered: dict[int, Answered] = {number: [] for number in self._tunings}
+        fitted: dict[int, tuple[Fusion, float]] = {}
+        for most, futile_below, proven_above in self._asker.looks:
+            calls = list(islice(pending, most - made))
+            made += len(calls)
+            for parts, reply in zip(calls, ask([parts[0][1] for parts in calls]), strict=True):
+                for number, asked in parts:
+                    answered[number].append(
+                        (asked, self._asker.prompters[number].read(asked, reply))
+                    )
+            fitted = {number: self._fit(number, own) for number, own in answered.items()}
+            if made < most or not any(futile_below < z < proven_above for _, z in fitted.values()):
+                break
+        return {n: self._weighing(n, answered[n], *fitted[n]) for n in answered}
+
+    def _truth(self, number: int, asked: RowQuestion) -> int | None:
+        y = self._tunings[number].truth.y
+        return self._asker.prompters[number].true_option(y, asked.row, asked.options)
+
+    def _heard(self, number: int, answered: Answered) -> list[tuple[RowQuestion, Any, Any]]:
+        """Each question that got evidence, with its options' prior and that evidence."""
+        prompter, scored = self._asker.prompters[number], self._tunings[number].probabilities
+        return [
+            (asked, prompter.prior(scored, asked), answer.evidence)
+            for asked, answer in answered
+            if answer.evidence is not None
         ]
-        for asked in prompter.build(queries, selected, offline):
-            yield asked.at(int(rows[asked.row]))
 
+    def _fit(self, number: int, answered: Answered) -> tuple[Fusion, float]:
+        heard = self._heard(number, answered)
+        truths: list[Any] = [self._truth(number, asked) for asked, _, _ in heard]
+        graded = any(answer.graded for _, answer in answered)
+        picks = not graded and not self._asker.model.tasks[number].multi_label
+        return fit_fusion([h[1] for h in heard], [h[2] for h in heard], truths, picks)
 
-def weigh(prompter: Prompter, ask: Callable[[list[RowQuestion]], list[Answer]]) -> Weighing:
-    """A sequential test of whether the LLM's evidence improves on the scorer."""
-    pending, answered = weighing_questions(prompter), Answered()
-    for calls, futile_below, proven_above in LOOKS:
-        questions = list(islice(pending, calls - len(answered)))
-        answered += zip(questions, ask(questions), strict=True)
-        fusion, z = _fit(prompter, answered)
-        if len(answered) < calls or not futile_below < z < proven_above:
-            break
-    failures = dict(Counter(answer.failure for _, answer in answered if answer.failure))
-    if z < LOOKS[-1][2]:
-        return Weighing(z=z, questions=len(answered), failures=failures)
-    gains = _gains(prompter, answered, fusion)
-    return Weighing(fusion.weight, fusion.sharpness, z, len(answered), *gains, failures)
-
-
-def _fit(prompter: Prompter, answered: Answered) -> tuple[Fusion, float]:
-    tuning, priors, evidence, truths = prompter.task.tuning, [], [], []
-    for asked, answer in answered:
-        truth = prompter.true_option(tuning.truth.y, asked.row, asked.options)
-        if answer.evidence is not None and truth is not None:
-            priors.append(prompter.prior(tuning.probabilities, asked))
-            evidence.append(answer.evidence)
-            truths.append(truth)
-    return fit_fusion(priors, evidence, truths)
-
-
-def _gains(prompter: Prompter, answered: Answered, fusion: Fusion) -> tuple[float, float]:
-    """Rows are drawn until the last one asked, so those up to it are a uniform sample."""
-    task = prompter.task
-    scored = task.tuning.probabilities[: answered[-1][0].row + 1]
-    fused, truth = scored.copy(), task.tuning.truth[: len(scored)]
-    for asked, answer in answered:
-        if answer.evidence is not None:
-            odds = fusion.posterior(prompter.prior(scored, asked), answer.evidence)
-            prompter.update(fused, asked, odds)
-    before, after = task.predict(scored), task.predict(fused)
-    accuracy = task.correct(after, truth).mean() - task.correct(before, truth).mean()
-    return float(accuracy), _macro_f1(task, truth.y, after) - _macro_f1(task, truth.y, before)
+    def _weighing(self, number: int, answered: Answered, fusion: Fusion, z: float) -> Weighing:
+        failures = dict(Counter(answer.failure for _, answer in answered if answer.failure))
+        questions = len({asked.question for asked, _ in answered})
+        if z < self._asker.looks[-1][2]:
+            return Weighing(z=z, questions=questions, failures=failures)
+        # Rows are drawn until the last one asked, so those up to it are a uniform sample.
+        task, tuning, heard = (
+            self._asker.model.tasks[number],
+            self._tunings[number],
+            self._heard(number, answered),
+        )
+        scored = tuning.probabilities[: answered[-1][0].row + 1]
+        fused = scored.copy()
+        for asked, prior, evidence in heard:
+            self._asker.prompters[number].update(fused, asked, fusion.posterior(prior, evidence))
+        rows = np.flatnonzero(tuning.truth.labelled[: len(scored)])
+        truth, before, after = (
+            tuning.truth[rows],
+            task.predict(scored[rows]),
+            task.predict(fused[rows]),
+        )
+        return Weighing(
+            fusion.weight,
+            fusion.sharpness,
+            z,
+            questions,
+            float(task.correct(after, truth).mean() - task.correct(before, truth).mean()),
+            _macro_f1(task, truth.y, after) - _macro_f1(task, truth.y, before),
+            failures,
+            fusion.rule,
+            fit_agreement([h[1] for h in heard], [int(h[2].argmax()) for h in heard]),
+        )
 
 
 def _macro_f1(task: Task, y: np.ndarray, predictions: np.ndarray) -> float:

@@ -29,19 +29,45 @@ class LabelMatcher:
         return None
 
 
-def unwrap(reply: str) -> str:
-    """The answer without the thoughts before it, a code fence, or JSON's `{"label": ...}`."""
+def _bare(reply: str) -> str:
+    """The answer without the thoughts before it, or a code fence."""
     text = reply.strip()
     if not text.startswith(("{", "```")):
         text = _END_OF_THOUGHTS.split(text, maxsplit=1)[-1].strip()
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1].strip()
+    return text
+
+
+def unwrap(reply: str) -> str:
+    """The bare answer, also without JSON's `{"label": ...}`."""
+    text = _bare(reply)
     if text.startswith("{"):
         with suppress(ValueError, RecursionError):
             # Numbers stay as they are written: 1.10 and 1.1 may be two labels.
             label = json.loads(text, parse_int=str, parse_float=str).get("label")
             return str(label) if isinstance(label, str | bool) else text
     return text
+
+
+def answers_in(reply: str, task: str, shared: bool) -> tuple[list[str], bool]:
+    """What a reply may have answered for one task, and whether it gave that as a JSON list.
+
+    A reply to a question that is `shared` by tasks or labels may also hold them side by side.
+    """
+    text = _bare(reply)
+    if text.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            found = json.loads(text, parse_int=str, parse_float=str)
+            if isinstance(found, dict):
+                found = {name.casefold(): value for name, value in found.items()}
+                found = found.get(task.casefold(), found.get("label"))
+            if isinstance(found, list):
+                return [reply, *map(str, found)], True
+            if found is not None:
+                return [str(found)], False
+    pieces = re.split(r"\n| \| |; ", text) if shared else []
+    return [reply, *(re.sub(rf"(?i)^\s*{re.escape(task)}:", "", piece) for piece in pieces)], False
 
 
 def _trimmings(reply: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from shortlist.errors import ShortlistError
 
 VARIABLES = ("query", "shots", "classes", "task", "order", "descriptions", "without_shots", "label")
+_BUILT_IN = "built-in"
 
 
 class Example(NamedTuple):
@@ -38,14 +39,12 @@ _ENVIRONMENT.filters["quote"] = quote
 
 
 class PromptTemplate:
-    """The built-in template, or the one in a user's file."""
+    """The built-in template of that kind, or the one in a user's file."""
 
-    def __init__(self, path: str | os.PathLike[str] | None, multi_label: bool) -> None:
-        self._name = "built-in" if path is None else str(path)
+    def __init__(self, path: str | os.PathLike[str] | None, kind: str = "single") -> None:
+        self._name = _BUILT_IN if path is None else str(path)
         try:
-            self.source = (
-                _built_in(multi_label) if path is None else Path(path).read_text("utf-8-sig")
-            )
+            self.source = _built_in(kind) if path is None else Path(path).read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise ShortlistError(
                 f"Cannot read the template {self._name[:80]!r}: "
@@ -61,9 +60,8 @@ class PromptTemplate:
 
 
 @cache
-def _built_in(multi_label: bool) -> str:
-    name = "multi.jinja" if multi_label else "single.jinja"
-    return (files("shortlist") / "templates" / name).read_text("utf-8")
+def _built_in(kind: str) -> str:
+    return (files("shortlist") / "templates" / f"{kind}.jinja").read_text("utf-8")
 
 
 @lru_cache(maxsize=32)
@@ -73,7 +71,7 @@ def _compile(source: str, name: str) -> Template:
         template = _ENVIRONMENT.from_string(source)
     except TemplateSyntaxError as error:
         raise ShortlistError(f"The template {name}, line {error.lineno}: {error.message}") from None
-    if unknown := sorted(used - set(VARIABLES)):
+    if name != _BUILT_IN and (unknown := sorted(used - set(VARIABLES))):
         raise ShortlistError(
             f"The template {name} uses {unknown[0]!r}. It can use: {', '.join(VARIABLES)}."
         )

@@ -70,7 +70,8 @@ def test_typed_labels_take_the_known_spelling():
 
 
 def test_a_typed_class_is_new_only_on_the_users_word():
-    assert spelt("pests", "New: pests", "new: x") == ["pests", "pests", "x"]
+    assert spelt("pests", "New: pests", "new: x") == ["pests", "pests", "new: x"]
+    assert spelt("new: x", typed=False) == ["x"]
     with pytest.raises(ShortlistError, match=r"'frod'.*nearest known spelling is 'Fraud'.*new: "):
         spelt("frod")
 

@@ -1,0 +1,156 @@
+"""One question a row: its nearest examples, and then each doubtful task's candidates by name."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shortlist.conformal.single import ranked_members
+from shortlist.errors import ShortlistError, option_name
+from shortlist.llm.backends.base import Field, Question
+from shortlist.model.model import Model
+from shortlist.model.task import CONFIDENT
+from shortlist.options import PromptOptions
+from shortlist.pipeline.asking import Asker, rows_of
+from shortlist.pipeline.fusion import FINAL, Fusion
+from shortlist.pipeline.prompter import RowQuestion
+from shortlist.prompting.render import Example, PromptTemplate, one_line
+from shortlist.retrievers.strategies import Queries
+
+if TYPE_CHECKING:
+    from shortlist.llm.client import LLM
+
+_SHOTS = 4
+_NEAREST_SEARCHED = 16
+_MASS = 0.985  # of the probability, which the candidates hold unless there would be too many
+_FEWEST_CANDIDATES, _CAPS = 3, (10, 25)
+_DESCRIPTION_CHARS, _ALL_DESCRIPTIONS_CHARS = 200, 1_200
+
+
+class CompactAsker(Asker):
+    looks = ((50, -1.0, 6.0), (100, -0.5, 4.0), (150, 0.25, 4.0), (200, 1.7, 1.7))
+
+    def __init__(self, model: Model, options: PromptOptions, llm: "LLM | None") -> None:
+        super().__init__(model, options, llm)
+        following = {link.coarse for link in model.links if link.fine in self.asked}
+        self.asked = [number for number in self.asked if number not in following]
+
+    def _template(self) -> PromptTemplate:
+        if self.options.template is not None:
+            raise ShortlistError(
+                "The compact strategy has its own wording. With a template of your own, choose "
+                f"another, such as {option_name('strategy', 'conf')}."
+            )
+        return PromptTemplate(None, "compact")
+
+    @property
+    def units(self) -> list[list[int]]:
+        return [self.asked]
+
+    def doubtful(
+        self, number: int, probabilities: np.ndarray, sets: np.ndarray, fusion: Fusion = FINAL
+    ) -> np.ndarray:
+        """Whatever the set: the candidates go beyond it."""
+        if self.model.tasks[number].multi_label:
+            return super().doubtful(number, probabilities, sets, fusion)
+        unsure = probabilities.max(axis=1) < min(CONFIDENT, fusion.ceiling)
+        return unsure & fusion.could_change(probabilities)
+
+    def write(
+        self, queries: dict[int, Queries], wanted: dict[int, np.ndarray], offline: bool
+    ) -> dict[int, list[RowQuestion]]:
+        by_row: dict[int, dict[int, list[int]]] = {}
+        for number, mask in wanted.items():
+            rows = rows_of(mask)
+            found = self._candidates(number, queries[number], mask, rows)
+            for row, classes in zip(rows.tolist(), found, strict=True):
+                by_row.setdefault(row, {})[number] = classes
+        questions: dict[int, list[RowQuestion]] = {number: [] for number in wanted}
+        for row, candidates in sorted(by_row.items()):
+            own = queries[next(iter(candidates))]
+            examples = self._nearest(own.similarity[row], list(candidates))
+            question, examples, fits = self._fit(own.texts[row], examples, candidates, offline)
+            parts = [
+                (number, options)
+                for number, classes in candidates.items()
+                for options in self.prompters[number].parts(classes)
+            ]
+            for place, (number, options) in enumerate(parts):
+                task = self.model.tasks[number]
+                shown = place == 0 or not task.multi_label
+                shots = [(r, int(np.max(task.y[r]))) for r in examples if shown]
+                cut = queries[number].sets[row].sum() > len(candidates[number])
+                questions[number].append(
+                    RowQuestion(row, options, shots, question, fits, bool(cut), 1 / len(parts))
+                )
+        return questions
+
+    def _candidates(
+        self, number: int, queries: Queries, wanted: np.ndarray, rows: np.ndarray
+    ) -> list[list[int]]:
+        """Likeliest first. A longer list than the set holds the truth more often."""
+        probabilities, task = queries.probabilities[rows], self.model.tasks[number]
+        if task.multi_label:
+            shown = wanted[rows] | task.predict(probabilities)
+            shown[:, [] if (none := getattr(task, "none", None)) is None else none] = False
+            return ranked_members(probabilities, shown)
+        cap = min(int(np.clip(math.ceil(math.sqrt(len(task.classes))), *_CAPS)), len(task.classes))
+        ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :cap]
+        top = np.take_along_axis(probabilities, ranked, axis=1)
+        needed = (np.cumsum(top, axis=1) - top < _MASS) | (np.arange(cap) < _FEWEST_CANDIDATES)
+        needed |= np.take_along_axis(queries.sets[rows], ranked, axis=1)
+        return [own[keep].tolist() for own, keep in zip(ranked, needed & (top > 0), strict=True)]
+
+    def _nearest(self, similarity: np.ndarray, numbers: list[int]) -> list[int]:
+        """Training rows that have a label for one of these tasks, nearest first."""
+        count = min(_NEAREST_SEARCHED, len(similarity))
+        near = np.argpartition(-similarity, count - 1)[:count] if count else np.zeros(0, int)
+        near = near[np.lexsort((near, -similarity[near]))]
+        rows = self.model.pool[near[similarity[near] > -np.inf]]
+        ys = [self.model.tasks[number].y[rows] for number in numbers]
+        rows = rows if ys[0].ndim == 2 else rows[np.max(ys, axis=0) >= 0]
+        distinct = np.unique(self.model.groups[rows], return_index=True)[1]
+        return rows[np.sort(distinct)][:_SHOTS].tolist()
+
+    def _fit(
+        self, text: str, examples: list[int], candidates: dict[int, list[int]], offline: bool
+    ) -> tuple[Question, list[int], bool]:
+        """The question, with as many examples as the limits allow, and whether it fits."""
+        about = [self._about(number, classes) for number, classes in candidates.items()]
+        fields = tuple(Field(own["name"], own["classes"], own["several"]) for own in about)
+        choices = tuple(choice for field in fields for choice in field.choices)
+        prompter = self.prompters[next(iter(candidates))]
+        if self.options.reply == "free":
+            fields = choices = ()
+        limit = prompter.limit(choices, offline)
+        for count in range(len(examples), -1, -1):
+            shots = [self._example(row, list(candidates)) for row in examples[:count]]
+            order = -1 if self.options.shot_order == "last" else 1
+            variables = {"query": text, "shots": shots[::order], "questions": about}
+            prompt = self.template.render(variables)
+            if fits := not prompter.exceeds(prompt, limit):
+                break
+        alone = len(self.model.tasks) == 1 and not about[0]["several"]
+        question = Question(prompt, choices) if alone else Question(prompt, fields=fields)
+        return question, examples[:count], fits
+
+    def _about(self, number: int, classes: list[int]) -> dict[str, Any]:
+        task, room = self.model.tasks[number], _ALL_DESCRIPTIONS_CHARS
+        descriptions = []
+        for label, description in self.prompters[number].described(classes):
+            room -= len(label) + len(description[:_DESCRIPTION_CHARS])
+            descriptions += [(label, description[:_DESCRIPTION_CHARS])] if room >= 0 else []
+        return {
+            "name": one_line(task.name),
+            "subject": task.subject or (one_line(task.name) if len(self.asked) > 1 else ""),
+            "classes": tuple(one_line(task.classes.values[c]) for c in classes),
+            "descriptions": descriptions,
+            "several": task.multi_label,
+        }
+
+    def _example(self, row: int, numbers: list[int]) -> Example:
+        answers = []
+        for task in (self.model.tasks[number] for number in numbers):
+            labels = [task.classes.values[c] for c in np.flatnonzero(task.indicator(task.y[[row]]))]
+            answers.append("; ".join(map(one_line, labels)) or "(none)")
+        return Example(self.prompters[0].excerpt(row), " | ".join(answers))
