@@ -43,16 +43,33 @@ def prompt_of(body):
     return body["prompt"] if "prompt" in body else body["messages"][-1]["content"]
 
 
-def choices_of(body):
-    """The values that the request holds the reply to, or [] if it is free."""
+def fields_of(body):
+    """The properties of the request's schema, by name. A question with choices has `label`."""
+    schema = body.get("response_format", {}).get("json_schema", {}).get("schema", {})
+    return schema.get("properties", {})
+
+
+def choices_of(body, field=None):
+    """The values that the request holds the reply, or one field of it, to. [] if it is free."""
     if "structured_outputs" in body:
         return body["structured_outputs"]["choice"]
-    schema = body.get("response_format", {}).get("json_schema", {}).get("schema")
-    return schema["properties"]["label"].get("enum", []) if schema else []
+    parts = [part for name, part in fields_of(body).items() if field in (None, name)]
+    return [value for part in parts for value in part.get("items", part).get("enum", [])]
 
 
 def obeying(body, label):
-    return json.dumps({"label": label}) if "response_format" in body else label
+    """`label` may be a dict by field. A field that does not offer it gets its first choice."""
+    if "response_format" not in body:
+        return label if isinstance(label, str) else json.dumps(label)
+    reply = {}
+    for name, part in fields_of(body).items():
+        if isinstance(label, dict) and name in label:
+            reply[name] = label[name]
+        else:
+            choices = choices_of(body, name)
+            pick = label if label in choices or name == "label" else choices[0]
+            reply[name] = [pick] if part["type"] == "array" else pick
+    return json.dumps(reply)
 
 
 class ScriptedServer:

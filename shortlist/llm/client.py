@@ -46,6 +46,8 @@ class LLM:
         self.name = self._backend.name
         # Whether replies are kept on disk. Otherwise they last as long as this object.
         self.persistent = self._backend.persistent
+        # Whether a reply can be held to the schema of a question's fields.
+        self.structured = self._backend.structured
         if self.options.max_cost is not None and self._rates is None:
             raise ShortlistError(
                 f"{option_name('max_cost')} needs a price, and none is known for {self.name}. Give "
@@ -175,7 +177,7 @@ class Session:
         return futures
 
     def _find(self, key: bytes, question: Question) -> Reply | None:
-        return self._journal.find(key, self._backend.reply_cap(question.choices))
+        return self._journal.find(key, self._backend.reply_cap(question.longest_replies))
 
     def _accept(self, question: Question, config: Any) -> Future[Reply]:
         future: Future[Reply] = Future()
@@ -228,7 +230,7 @@ class Session:
 
         async def ask_and_record() -> Reply:
             reply = await self._sender.answer(question, Call(self.usage.note, config))
-            self._journal.add(key, reply, self._backend.reply_cap(question.choices))
+            self._journal.add(key, reply, self._backend.reply_cap(question.longest_replies))
             return reply
 
         if config is None or self._backend.traces_itself:

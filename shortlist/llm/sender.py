@@ -48,7 +48,8 @@ class Gate:
     async def wait_for_turn(self, question: Question) -> None:
         if self._tokens:
             tokens = self.backend.count_tokens(question.prompt)
-            await _take(self._tokens, tokens + (self.backend.reply_cap(question.choices) or 0))
+            cap = self.backend.reply_cap(question.longest_replies)
+            await _take(self._tokens, tokens + (cap or 0))
         if self._requests:
             await _take(self._requests, 1)
         # One start at a time. Otherwise requests move in a wave, in which none goes out until all
@@ -158,7 +159,7 @@ class Sender:
                 self._landed.clear()
                 await self._landed.wait()
             if not self._working():
-                choices = ("yes", "no") if failed.choices else ()
+                choices = ("yes", "no") if failed.labels else ()
                 probe = self._last_answered or Question("Is water wet? Say yes or no.", choices)
                 with suppress(RequestFailed):
                     await self._with_retries(probe, Call(self.usage.note), True, probing=True)
@@ -239,9 +240,10 @@ class Sender:
         usage, options = self.usage, self.gate.options
         estimate, fits = 0.0, True
         while options.max_cost is not None and usage.cost is not None:
-            prompt_tokens = self._backend.count_tokens(question.prompt + "".join(question.choices))
+            prompt_tokens = self._backend.count_tokens(question.prompt + "".join(question.labels))
             # Only a first reply shows how much a model writes: some caps leave out reasoning.
-            reply_tokens = max(self._backend.reply_cap(question.choices) or 0, self._longest_reply)
+            cap = self._backend.reply_cap(question.longest_replies)
+            reply_tokens = max(cap or 0, self._longest_reply)
             estimate = self._price(prompt_tokens, reply_tokens or FREE_REPLY_TOKENS) or 0.0
             fits = usage.cost + self._reserved + estimate <= options.max_cost
             if not self.in_flight or (fits and self._longest_reply):

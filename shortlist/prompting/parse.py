@@ -29,7 +29,7 @@ class LabelMatcher:
         return None
 
 
-def _bare(reply: str) -> str:
+def unfenced(reply: str) -> str:
     """The answer without the thoughts before it, or a code fence."""
     text = reply.strip()
     if not text.startswith(("{", "```")):
@@ -41,7 +41,7 @@ def _bare(reply: str) -> str:
 
 def unwrap(reply: str) -> str:
     """The bare answer, also without JSON's `{"label": ...}`."""
-    text = _bare(reply)
+    text = unfenced(reply)
     if text.startswith("{"):
         with suppress(ValueError, RecursionError):
             # Numbers stay as they are written: 1.10 and 1.1 may be two labels.
@@ -55,7 +55,7 @@ def answers_in(reply: str, task: str, shared: bool) -> tuple[list[str], bool]:
 
     A reply to a question that is `shared` by tasks or labels may also hold them side by side.
     """
-    text = _bare(reply)
+    text = unfenced(reply)
     if text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             found = json.loads(text, parse_int=str, parse_float=str)

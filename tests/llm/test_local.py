@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -6,6 +7,7 @@ import transformers
 
 from shortlist.errors import ShortlistError
 from shortlist.llm.backends import Question, causal
+from shortlist.llm.backends.base import Field
 from shortlist.llm.backends.local import _read_tokenizer
 from shortlist.llm.client import LLM
 from shortlist.llm.options import LLMOptions
@@ -33,6 +35,16 @@ def test_the_likeliest_choice_is_the_reply_and_free_text_stops_at_its_line(form,
     assert held.text == CHOICES[held.log_likelihoods.index(max(held.log_likelihoods))] == "cheese"
     assert (free.text, free.failure, free.log_likelihoods) == ("cheese", "", None)
     assert "%|" not in capfd.readouterr().err
+
+
+def test_fields_are_chosen_in_turn_by_likelihood():
+    shown = '-> {"food": "nuts and seeds", "tags": ["dry", "raw"], "risks": []}\n'
+    prompt = "".join(f'"mix {n}" {shown}' for n in range(4)) + '"mix 4" ->'
+    tags = ("wet", "raw", "dry")
+    fields = (Field("food", CHOICES), Field("tags", tags, True), Field("risks", tags, True))
+    llm = local(form="completion")
+    (reply,), _ = ask(llm, [Question(prompt, fields=fields)])
+    assert json.loads(reply.text) == json.loads(shown[3:]) and not llm.structured
 
 
 def test_a_label_does_not_win_by_being_the_start_of_another():

@@ -45,6 +45,22 @@ class Question:
     # Never sent. A higher one sets aside what was recorded before a server's model changed.
     generation: int = 0
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The choices, or those of all fields together."""
+        return self.choices or tuple(choice for field in self.fields for choice in field.choices)
+
+    @property
+    def longest_replies(self) -> tuple[str, ...]:
+        """What a token cap must leave room for: the choices, or the longest object of fields."""
+        if not self.fields:
+            return self.choices
+        longest = {
+            field.name: field.choices if field.several else max(field.choices, key=len, default="")
+            for field in self.fields
+        }
+        return (json.dumps(longest, indent=2),)
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -91,6 +107,7 @@ class Backend(ABC):
     remote = False  # whether a request that takes far longer than the others has been lost
     traces_itself = False  # whether `ask` reports to LangChain's callbacks
     built_in = False  # otherwise it runs on the event loop of an async caller
+    structured = False  # whether a reply can be held to the schema of a question's fields
     max_concurrency: int | None = None
 
     @abstractmethod
@@ -111,7 +128,7 @@ class Backend(ABC):
         return None
 
     def reply_cap(self, choices: Sequence[str]) -> int | None:
-        """The token cap that a request with these choices carries."""
+        """The token cap of a request, given its question's `longest_replies`."""
         return self.options.max_reply_tokens
 
     def reply_room(self, choices: Sequence[str]) -> int:

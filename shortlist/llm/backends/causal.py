@@ -1,9 +1,11 @@
 """Score choices, or write a line, with a causal language model."""
 
 import inspect
+import json
 from collections.abc import Sequence
 from copy import deepcopy
-from functools import lru_cache
+from functools import lru_cache, partial
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,12 @@ import torch
 import transformers
 
 from shortlist.errors import ShortlistError
-from shortlist.llm.backends.base import Question, Reply, redact
+from shortlist.llm.backends.base import Field, Question, Reply, redact
 
 Tokens = tuple[int, ...]
 ARROW = "->"
 _SLOT = "SHORTLIST_PROMPT"
+_json = partial(json.dumps, ensure_ascii=False)
 
 # In tokens: an opening that is worth keeping, and the prompt past which a mask over all of it,
 # which grows with its square, costs more than a second pass.
@@ -103,12 +106,12 @@ class CausalModel:
         room = float("inf") if window is None else window - len(prompt)
         if room < max(map(len, choices), default=1):
             return Reply(failure="too_long")
+        if question.fields:
+            return self._fill(question.fields, prompt, opening, within_line, room)
         if not choices:
             assert cap is not None
             return self._write_line(prompt, int(min(cap, room)))
-        scores = self._score(prompt, choices, opening)
-        if not scores.isfinite().all():
-            raise RuntimeError("the model gave scores that are not numbers")
+        scores = _finite(self._score(prompt, choices, opening).sum(1))
         best = int(scores.argmax())
         return Reply(
             question.choices[best],
@@ -117,7 +120,37 @@ class CausalModel:
             reply_tokens=len(choices[best]),
         )
 
+    def _fill(
+        self, fields: Sequence[Field], prompt: list[int], opening: int, in_line: bool, room: float
+    ) -> Reply:
+        """Write a JSON object, going on at each step with the likeliest of the allowed texts."""
+        text = "{"
+        for field in fields:
+            text += f"{_json(field.name)}: {'[' if field.several else ''}"
+            end = "}" if field is fields[-1] else ","
+            left, done = [_json(choice) for choice in dict.fromkeys(field.choices)], False
+            while not done:
+                steps = [f"{label}{']' if field.several else ''}{end}" for label in left]
+                if field.several and text.endswith("["):
+                    steps.append(f"]{end}")
+                closing = len(steps)
+                if field.several and len(left) > 1:
+                    steps += [f"{label}," for label in left]
+                # Tokenised whole, as a token may span a label's edge and the signs around it.
+                whole = [self._framing.choice(text + step, in_line) for step in steps]
+                if max(map(len, whole)) > room:
+                    return Reply(failure="too_long")
+                shared = len(commonprefix([tokens[:-1] for tokens in whole]))  # noqa: RUF071
+                branches = [tokens[shared:] for tokens in whole]
+                scores = self._score([*prompt, *whole[0][:shared]], branches, opening)
+                best = int(_finite(scores[:, 0]).argmax())
+                text += f"{steps[best]} "
+                if not (done := best < closing):
+                    del left[best - closing]
+        return Reply(text.rstrip(), prompt_tokens=len(prompt), reply_tokens=len(whole[best]))
+
     def _score(self, prompt: list[int], choices: Sequence[Tokens], opening: int) -> torch.Tensor:
+        """For each choice, the log-probabilities of its tokens and of the reply's ending there."""
         if not self._plain_attention:
             return self._score_apart(prompt, choices, None)
         fits_window = len(prompt) + sum(map(len, choices)) < self._sliding_window
@@ -178,7 +211,7 @@ class CausalModel:
     def _total(self, log_probs: torch.Tensor, choice: Tokens) -> torch.Tensor:
         # The reply must also end there, or `nuts` would always beat `nuts and seeds`.
         ending = log_probs[-1, self._ends].logsumexp(0)
-        return log_probs[range(len(choice)), list(choice)].sum() + ending
+        return torch.stack([log_probs[range(len(choice)), list(choice)].sum(), ending])
 
     def _log_probs(self, tokens: list[int], keep: int, state: Any, **inputs: Any) -> torch.Tensor:
         resumed = state is not None
@@ -204,8 +237,8 @@ class CausalModel:
         try:
             state = self._open(tuple(prompt[:2]))
             trees = [[branch[:length], last] for branch in (one, other)]
-            scores = [self._score_tree(prompt[2:], tree, state)[1] for tree in trees]
-            alone = self._score_apart(prompt, [last], None)[0]
+            scores = [self._score_tree(prompt[2:], tree, state)[1].sum() for tree in trees]
+            alone = self._score_apart(prompt, [last], None)[0].sum()
         except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):
             return False
         rounding = 1e-3 if self._dtype == torch.float32 else 0.5
@@ -228,6 +261,12 @@ class CausalModel:
         if not line_break and written[-1] not in self._stops:
             failure = "truncated"
         return Reply(line.strip(), None, failure, len(prompt), len(written))
+
+
+def _finite(scores: torch.Tensor) -> torch.Tensor:
+    if not scores.isfinite().all():
+        raise RuntimeError("the model gave scores that are not numbers")
+    return scores
 
 
 def _hardware() -> tuple[str, torch.dtype]:

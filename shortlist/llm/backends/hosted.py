@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from shortlist.llm.backends.base import (
     AskAgain,
     Backend,
     Call,
+    Field,
     Question,
     Reply,
     RequestFailed,
@@ -21,7 +23,7 @@ from shortlist.llm.backends.base import (
 )
 from shortlist.llm.backends.errors import BAD_GENERATION, ServerError
 from shortlist.llm.options import CAP_PARAMETERS, LLMOptions, check_url, private_parameters
-from shortlist.prompting.parse import unwrap
+from shortlist.prompting.parse import unfenced, unwrap
 
 # OpenAI's limits, with room left for the schema's own names.
 _MOST_VALUES = 1000
@@ -118,9 +120,12 @@ class Credentials:
 class HostedBackend(Backend):
     persistent = remote = built_in = True
     _is_ollama = False
+    # Whether the server takes maxItems, without which a small model may repeat a label for ever.
+    _bounds_lists = False
 
     def __init__(self, name: str, options: LLMOptions, **defaults: Any) -> None:
         self.name, self.options = name, options
+        self.structured = options.form == "chat"
         # Left out, the temperature is 1.0 on most servers. None leaves a parameter out.
         wanted = {"temperature": 0, **defaults, **(options.request or {})}
         self._wanted = {name: value for name, value in wanted.items() if value is not None}
@@ -132,20 +137,31 @@ class HostedBackend(Backend):
 
     def _can_hold(self, question: Question) -> bool:
         doubted = question in self._doubted or len(self._doubted) >= _DOUBTS
-        fits = 0 < len(question.choices) < self._fewest_refused_choices
+        fits = 0 < len(question.labels) < self._fewest_refused_choices
         return fits and (self._most_held_choices > 0 or not doubted)
 
-    def _schema(self, choices: Sequence[str], call: Call) -> dict[str, Any] | None:
-        """None where the choices are past the limits of an enum."""
-        values = list(aliases(choices))
-        most = _MOST_CHARACTERS_OF_MANY if len(values) > _MANY_VALUES else _MOST_CHARACTERS
-        if len(values) > _MOST_VALUES or sum(map(len, values)) > most:
+    def _schema(self, question: Question, call: Call) -> dict[str, Any] | None:
+        """None where the choices are past the limits of enums."""
+        fields = _by_alias(question.fields or [Field("label", question.choices)])
+        enums = {name: list(aliases(field.choices)) for name, field in fields.items()}
+        sizes = [(len(values), sum(map(len, values))) for values in enums.values()]
+        if (
+            sum(count for count, _ in sizes) > _MOST_VALUES
+            or sum(size for _, size in sizes) > _MOST_CHARACTERS
+            or any(n > _MANY_VALUES and size > _MOST_CHARACTERS_OF_MANY for n, size in sizes)
+        ):
             call.note(_TOO_MANY_CHOICES.format(self.name))
             return None
+        properties: dict[str, Any] = {}
+        for name, values in enums.items():
+            properties[name] = one = {"type": "string", "enum": values}
+            if fields[name].several:
+                bound = {"maxItems": len(values)} if self._bounds_lists else {}
+                properties[name] = {"type": "array", "items": one, **bound}
         return {
             "type": "object",
-            "properties": {"label": {"type": "string", "enum": values}},
-            "required": ["label"],
+            "properties": properties,
+            "required": list(properties),
             "additionalProperties": False,
         }
 
@@ -155,7 +171,7 @@ class HostedBackend(Backend):
         """The row's failure, if it is one. Raise AskAgain if the job can do without the cause."""
         if CONSTRAINT in sent and error.says(BAD_GENERATION):
             self._doubt(question, call)
-            if not self._can_hold(Question("", question.choices)):
+            if not self._can_hold(replace(question, prompt="")):
                 raise AskAgain
             free = option_name("reply", "free")
             call.note(f"Some replies of {self.name} broke the schema. With {free}, none is sent.")
@@ -178,8 +194,8 @@ class HostedBackend(Backend):
 
     def _constraint_refused(self, error: ServerError, question: Question, call: Call) -> None:
         """Raise AskAgain, unless other rows have shown that the fault lies with this one."""
-        if error.says("enum") and len(question.choices) > self._most_held_choices:
-            self._fewest_refused_choices = min(self._fewest_refused_choices, len(question.choices))
+        if error.says("enum") and len(question.labels) > self._most_held_choices:
+            self._fewest_refused_choices = min(self._fewest_refused_choices, len(question.labels))
             call.note(_TOO_MANY_CHOICES.format(self.name))
         elif error.says(_UNSUPPORTED) and not error.says("enum"):
             self._fewest_refused_choices = 0
@@ -208,8 +224,12 @@ class HostedBackend(Backend):
         if broke := _BROKEN_OFF.search(" ".join(reasons)):
             raise RequestFailed(f"the reply broke off ({broke[0]})", retry=True, tokens=tokens)
         if held:
-            self._most_held_choices = max(self._most_held_choices, len(question.choices))
+            self._most_held_choices = max(self._most_held_choices, len(question.labels))
         text, failure = _read_choice(text, question.choices), ""
+        if question.fields:
+            text = _read_fields(text, question.fields, self._keys)
+        elif text not in question.choices:
+            text = hide(text, self._keys)
         if reasons & _FILTERED:
             failure = "refused"
         elif _was_cut(question.prompt, _count(usage, "prompt_tokens"), self._is_ollama):
@@ -218,7 +238,6 @@ class HostedBackend(Backend):
             failure = "truncated"
         elif not text.strip():
             failure = "empty_reply"
-        text = text if text in question.choices else hide(text, self._keys)
         return Reply(text, None, failure, *tokens)
 
     def _tokens(self, question: Question, text: str, usage: Any) -> tuple[int, int]:
@@ -263,6 +282,34 @@ def _read_choice(text: str, choices: Sequence[str]) -> str:
         return text
     label = text.strip() if text.strip() in choices else unwrap(text)
     return aliases(choices).get(label, label)
+
+
+def _read_fields(text: str, fields: Sequence[Field], keys: Sequence[str]) -> str:
+    """The JSON object with the real names and labels. Any other reply stays as it is."""
+    try:
+        found = json.loads(unfenced(text), parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        found = None
+    named = _by_alias(fields)
+    if not isinstance(found, dict) or found.keys().isdisjoint(named):
+        return hide(text, keys)
+
+    def real(value: Any, labels: dict[str, str]) -> str:
+        return labels.get(str(value)) or hide(str(value), keys)
+
+    answers: dict[str, Any] = {}
+    for name, field in named.items():
+        value, labels = found.get(name), aliases(field.choices)
+        if isinstance(value, list):
+            answers[field.name] = [real(item, labels) for item in value]
+        elif value is not None:
+            answers[field.name] = real(value, labels)
+    return json.dumps(answers, ensure_ascii=False)
+
+
+def _by_alias(fields: Sequence[Field]) -> dict[str, Field]:
+    by_name = {field.name: field for field in fields}
+    return {alias: by_name[name] for alias, name in aliases(list(by_name)).items()}
 
 
 def aliases(choices: Sequence[str]) -> dict[str, str]:

@@ -138,7 +138,7 @@ class OpenAIBackend(HostedBackend):
         import openai
 
         server = min(self._servers, key=Server.rank)
-        held = self._constrain(question.choices, call) if self._can_hold(question) else {}
+        held = self._constrain(question, call) if self._can_hold(question) else {}
         optional = self._optional(question, bool(held))
         prompt, path = self._as_text(question.prompt), "/completions"
         asked: dict[str, Any] = {"prompt": prompt}
@@ -181,14 +181,14 @@ class OpenAIBackend(HostedBackend):
     def _optional(self, question: Question, held: bool) -> dict[str, Any]:
         """All that the request carries besides the model, the prompt and the constraint."""
         optional: dict[str, Any] = {} if self._chat or held else {"stop": ["\n"]}
-        if (name := self._cap_name()) and (cap := self.reply_cap(question.choices)):
+        if (name := self._cap_name()) and (cap := self.reply_cap(question.longest_replies)):
             optional[name] = cap
         return {
             n: value for n, value in (optional | self._wanted).items() if n not in self._refused
         }
 
-    def _constrain(self, choices: Sequence[str], call: Call) -> dict[str, Any]:
-        if not self._chat or not (schema := self._schema(choices, call)):
+    def _constrain(self, question: Question, call: Call) -> dict[str, Any]:
+        if not self._chat or not (schema := self._schema(question, call)):
             return {}
         json_schema = {"name": "label", "strict": True, "schema": schema}
         return {"response_format": {"type": "json_schema", "json_schema": json_schema}}
@@ -206,7 +206,7 @@ class OpenAIBackend(HostedBackend):
 
 class VLLMBackend(OpenAIBackend):
     _kind = "vllm"
-    _takes_line_breaks = True
+    _takes_line_breaks = _bounds_lists = True
     _window: int | None = None
     _window_asked_at = float("-inf")
 
@@ -239,9 +239,11 @@ class VLLMBackend(OpenAIBackend):
         # vLLM would read <|im_end|> in a text as the real marker. A zero-width space prevents it.
         return re.sub(r"<(?=\|\w+\|>)", "<\u200b", prompt)
 
-    def _constrain(self, choices: Sequence[str], call: Call) -> dict[str, Any]:
+    def _constrain(self, question: Question, call: Call) -> dict[str, Any]:
+        if question.fields:
+            return super()._constrain(question, call)
         # Older versions of vLLM cannot put a line break into a grammar.
-        names = [c if c.isprintable() else alias for alias, c in aliases(choices).items()]
+        names = [c if c.isprintable() else alias for alias, c in aliases(question.choices).items()]
         if not self._chat:
             # But only a line break lets a label compete with a longer one that it begins.
             nested = any(longer.startswith(name) for name, longer in pairwise(sorted(names)))
@@ -250,7 +252,7 @@ class VLLMBackend(OpenAIBackend):
         return {"structured_outputs": {"choice": names}}
 
     def _loosen(self, error: ServerError, held: dict[str, Any]) -> None:
-        had_line_breaks = held and held["structured_outputs"]["choice"][0].endswith("\n")
+        had_line_breaks = held.get("structured_outputs", {}).get("choice", [""])[0].endswith("\n")
         refused = error.says("grammar|ebnf|choice|structured") and not error.row_failure()
         if had_line_breaks and refused:
             self._takes_line_breaks = False

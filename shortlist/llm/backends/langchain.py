@@ -66,6 +66,7 @@ class LangChainBackend(HostedBackend):
         if self._cap_field and self.options.max_reply_tokens:
             model = model.model_copy(update={self._cap_field: self.options.max_reply_tokens})
         self._model = model
+        self.structured = isinstance(model, BaseChatModel) and _has_structured_output(type(model))
         self._cap = getattr(model, self._cap_field) if self._cap_field else None
         clients = (getattr(model, name, None) for name in ("root_client", "_client"))
         self._url = str(next(filter(None, (getattr(c, "base_url", "") for c in clients)), ""))
@@ -125,7 +126,7 @@ class LangChainBackend(HostedBackend):
     def _constrained(self, question: Question, call: Call) -> Any:
         # On a wrapper, as bind() or with_retry() make, structured output would unwrap the model.
         can_hold = self._can_hold(question) and isinstance(self._model, BaseChatModel)
-        if not can_hold or not (schema := self._schema(question.choices, call)):
+        if not can_hold or not (schema := self._schema(question, call)):
             return None
         named = {"title": "label", "description": "The label of the text.", **schema}
         takes = inspect.signature(self._model.with_structured_output).parameters
@@ -168,7 +169,7 @@ class LangChainBackend(HostedBackend):
 
     def _read(self, output: Any, question: Question, held: bool) -> Reply:
         message = output if isinstance(output, BaseMessage) else AIMessage(str(output or ""))
-        tool_calls = getattr(message, "tool_calls", None) if question.choices else None
+        tool_calls = getattr(message, "tool_calls", None) if question.labels else None
         text = json.dumps(tool_calls[0]["args"]) if tool_calls else str(message.text)
         metadata = {**message.response_metadata}
         metadata |= metadata.get("incomplete_details") or {}
@@ -244,6 +245,11 @@ class NamedLangChainBackend(LangChainBackend):
             self._credentials.confine(model.root_client)
         _bypass_proxy(model)
         self._model, self._sent = model, sent
+
+
+def _has_structured_output(kind: type[BaseChatModel]) -> bool:
+    methods = ("with_structured_output", "bind_tools")
+    return any(getattr(kind, name) is not getattr(BaseChatModel, name) for name in methods)
 
 
 def _bypass_proxy(model: Any) -> None:

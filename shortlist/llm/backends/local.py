@@ -77,7 +77,7 @@ class LocalBackend(base.Backend):
 
     async def ask(self, question: Question, call: Call) -> Reply:
         window = self.options.context_window or self.context_window(offline=True)
-        cap, form = self.reply_cap(question.choices), self.options.form
+        cap, form = self.reply_cap(question.longest_replies), self.options.form
         try:
             return await _in_torch_thread(self._model.answer, question, form, cap, window)
         except (RuntimeError, MemoryError, IndexError) as error:
