@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from shortlist.data.class_list import by_task
 from shortlist.data.dataset import Dataset
 from shortlist.data.texts import as_text, as_texts
 from shortlist.errors import ShortlistError, ShortlistWarning
@@ -49,6 +50,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     delta : make the coverage hold with probability 1 - delta, and not only on average.
     repeats : "near" counts nearly equal texts as one; "exact" only equal ones.
     task : what prompts call the task, or a dict by task. Default: the label column's name.
+    classes : a closed list, with which `fit` needs no rows: names or paths, {name: description},
+        or a DataFrame of label, description, synonyms, parent and code; or a dict of these by task.
     descriptions : {label: text} or {task: {label: text}}, for the scorer and the prompt.
     multi_label : whether a row can have several labels.
     guarantee : for multi-label, cover each "label", or all of a row's at once ("joint").
@@ -87,6 +90,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     delta: float | None = FitOptions.delta
     repeats: str = FitOptions.repeats
     task: str | Mapping[str, str] | None = FitOptions.task
+    classes: Any = FitOptions.classes
     descriptions: Mapping[Any, Any] | None = FitOptions.descriptions
     multi_label: bool = FitOptions.multi_label
     guarantee: str = FitOptions.guarantee
@@ -112,8 +116,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: Any = None,
+        y: Any = None,
         *,
         calibration: tuple[Any, Any] | None = None,
         corrections: tuple[Any, Any] | None = None,
@@ -127,7 +131,12 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         """
         make_strategy(PromptOptions.of(vars(self)).strategy)  # A bad value is refused at once.
         open_llm(self.llm, llm_options_of(vars(self)))
-        options, rows = FitOptions.of(vars(self)), Dataset.of(X, y, self.multi_label, dates)
+        options = FitOptions.of(vars(self))
+        if X is None and y is None and self.classes is not None:
+            tasks = list(map(str, self.classes)) if by_task(self.classes) else ["label"]
+            rows = Dataset.empty(tasks, self.multi_label)
+        else:
+            rows = Dataset.of(X, y, self.multi_label, dates)
         further: dict[str, Any] = {}
         for name, pair in (("calibration", calibration), ("corrections", corrections)):
             if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
@@ -173,7 +182,9 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     def load(cls, path: str | PathLike[str], **parameters: Any) -> Self:
         """Open a saved model, and set `parameters`, such as `llm`. No code in the file is run."""
         model = load_with(path, parameters)
-        return cls(**model.options.saved() | model.prompt_options | parameters)._adopt(model)
+        lists = {"classes": {t.name: t.listed for t in model.tasks if t.listed} or None}
+        saved = model.options.saved() | lists | model.prompt_options
+        return cls(**saved | parameters)._adopt(model)
 
     def pipeline(self, **overrides: Any) -> Pipeline:
         """The `Pipeline` for this model's parameters, or others. It is kept for the next call."""

@@ -121,6 +121,13 @@ class FitOptions(Options):
         kind=list[str],
         saved=True,
     )
+    classes: Any = option(
+        None,
+        "All the classes: a table of label, description, synonyms, parent and code, or a name a "
+        "line. For one task, COL=FILE (repeatable).",
+        "FILE",
+        kind=list[str],
+    )
     descriptions: Mapping[Any, Any] | None = option(
         None, "A table of label and description, or a JSON object.", "FILE"
     )

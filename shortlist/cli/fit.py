@@ -16,11 +16,12 @@ from shortlist.cli.options import (
     ModelOutput,
     Several,
     TextOption,
-    TrainingLabel,
     TrainingText,
+    class_files,
     coverage_levels,
     described,
     fit_parameters,
+    listed_columns,
     task_names,
     with_fit_options,
     with_llm_options,
@@ -35,9 +36,12 @@ _COVERAGE = FitOptions.declared()["coverage"].help
 
 @with_fit_options
 def fit(
-    train: Annotated[str, typer.Argument(metavar="TRAIN", help="A table of labelled texts.")],
+    train: Annotated[
+        str | None,
+        typer.Argument(metavar="[TRAIN]", help="Labelled texts. Optional with --classes."),
+    ] = None,
     *,
-    label: TrainingLabel,
+    label: Annotated[Several, described("COL", "A label column; repeat it for several.")] = None,
     text: TrainingText = None,
     output: ModelOutput,
     fit_options: dict[str, Any],
@@ -52,22 +56,35 @@ def fit(
         str | None, described("COL", "Calibrate on the newest rows, and back-test.", "Sets")
     ] = None,
 ) -> None:
-    """Train a model on labelled texts, and calibrate its sets. No LLM is called."""
+    """Make a model from labelled texts, a list of classes, or both. No LLM is called."""
+    lists = fit_options.get("classes", [])
+    if not (train or lists):
+        raise ShortlistError("Give a table of labelled texts, or a list of classes with --classes.")
+    label = label or listed_columns(lists) or ([] if train else ["label"])
+    if not label:
+        raise ShortlistError(f"Name the label column of {train} with --label.")
+
+    from shortlist.data.classes import with_lists
     from shortlist.data.dataset import Dataset
     from shortlist.jobs.corrections import read_corrections
     from shortlist.jobs.inputs import read_training
     from shortlist.model.training import fit as train_model
 
+    tasks = task_names(label, fit_options)
+    dated = [date] if date else []
     inputs = [train, calibration, fit_options.get("descriptions"), *(corrections or ())]
+    inputs += class_files(lists, tasks).values()
     with _model_output(output, inputs) as save, show_progress() as progress:
-        options = FitOptions(**fit_parameters(fit_options, task_names(label, fit_options)))
-        X, y, dates = read_training(train, text, label, [date] if date else [])
-        rows = Dataset.of(X, y, options.multi_label, dates.iloc[:, 0] if date else None)
+        options = FitOptions(**fit_parameters(fit_options, tasks))
+        rows = replace(Dataset.empty(tasks, options.multi_label), text_columns=text or [])
+        if train:
+            X, y, dates = read_training(train, text, label, dated)
+            rows = Dataset.of(X, y, options.multi_label, dates.iloc[:, 0] if date else None)
         # A multi-label task is not named after its column, which later commands look for.
-        known = rows = replace(rows, label_columns=label)
+        known = rows = with_lists(replace(rows, label_columns=label), options)
         held = None
         if calibration:
-            X, y, dates = read_training(calibration, rows.text_columns, label, list(dates))
+            X, y, dates = read_training(calibration, rows.text_columns, label, dated)
             known += (held := rows.like(X, y, dates.iloc[:, 0] if date else None))
         fixed = read_corrections(corrections, known) if corrections else None
         model = train_model(rows, options, calibration=held, corrections=fixed, progress=progress)

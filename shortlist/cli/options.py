@@ -1,6 +1,7 @@
 """The arguments that commands share, and the flags that derive from the declared options."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import Parameter, Signature, signature
@@ -122,14 +123,32 @@ def task_names(label: list[str], fit_options: dict[str, Any]) -> list[str]:
 
 def fit_parameters(fit_options: dict[str, Any], tasks: Sequence[str]) -> dict[str, Any]:
     """The fit options that the user typed, as the values that `FitOptions` takes."""
+    from shortlist.jobs.class_lists import read_class_list
     from shortlist.jobs.inputs import read_descriptions
 
     readers: dict[str, Callable[[Any], Any]] = {
         "task": lambda values: by_task("--task", values, tasks),
         "coverage": lambda values: coverage_levels(values, tasks, FitOptions.coverage),
+        "classes": lambda values: {
+            task: read_class_list(source) for task, source in class_files(values, tasks).items()
+        },
         "descriptions": lambda source: read_descriptions(source, tasks),
     }
     return {n: readers[n](value) if n in readers else value for n, value in fit_options.items()}
+
+
+def class_files(values: Sequence[str] | None, tasks: Sequence[str]) -> dict[str, str]:
+    """Each task's class list. A multi-label task takes it whatever column is named."""
+    if values and len(values) == 1 and os.path.exists(values[0]):  # its name may hold a '='
+        return dict.fromkeys(tasks, values[0])
+    if values and len(values) == 1 and list(tasks) == task_names([], {"multi_label": True}):
+        return {tasks[0]: values[0].split("=", 1)[-1]}
+    return by_task("--classes", values, tasks)
+
+
+def listed_columns(values: Sequence[str]) -> list[str]:
+    """The label columns that `--classes COL=FILE` names."""
+    return [value.split("=")[0] for value in values if "=" in value and not os.path.exists(value)]
 
 
 def by_task(option: str, values: Sequence[str] | None, tasks: Sequence[str]) -> dict[str, str]:

@@ -33,9 +33,8 @@ def spelt_as_known(corrections: Dataset, known: Dataset, typed: bool = False) ->
     labels = {}
     for task, column in corrections.labels.items():
         classes = Classes.of(flat_labels(known.labels[task], known.multi_label), task)[0].values
-        spelling = {
-            label_key(label): label for label in [*(known.indicator_columns or ()), *classes]
-        }
+        classes = [*(known.indicator_columns or ()), *classes, *known.listed.get(task, ())]
+        spelling = {label_key(label): label for label in classes}
         given = dict.fromkeys(flat_labels(column, known.multi_label))
         announced = {label: str(label)[len(NEW) :].strip() for label in given if _announces(label)}
         spelling = {label_key(name): name for name in announced.values() if name} | spelling
@@ -98,6 +97,7 @@ def added_labels(corrections: Dataset, known: Dataset) -> list[str]:
     notes = []
     for task, column in corrections.labels.items():
         old = list(dict.fromkeys(flat_labels(known.labels[task], known.multi_label)))
+        old += known.listed.get(task, ())
         keys = set(map(label_key, old))
         notes += [
             f"{task}: the corrections add the new label {label!r}.{nearest_spelling(label, old)}"
@@ -105,6 +105,29 @@ def added_labels(corrections: Dataset, known: Dataset) -> list[str]:
             if label_key(label) not in keys
         ]
     return notes
+
+
+def best_judged(rows: Dataset, people: Dataset) -> Dataset:
+    """`rows` without the machines' labels that a better judge has overruled, or that came again.
+
+    A person outranks an LLM, and an LLM the scorer. `people` holds further labels of theirs.
+    """
+    if rows.by_person.all():
+        return rows
+    both = rows + people.with_origin(Origin.CORRECTION)
+    texts, labels = exact_groups(both.texts).tolist(), {}
+    order = np.lexsort((-np.arange(len(both)), both.origins)).tolist()
+    for task, column in both.labels.items():
+        best: dict[int, int] = {}
+        for row in order:
+            if column[row] is not None:
+                best.setdefault(texts[row], row)
+        labels[task] = [
+            column[row] if person or best.get(texts[row]) == row else None
+            for row, person in enumerate(rows.by_person.tolist())
+        ]
+    rows = replace(rows, labels=labels)
+    return rows.take(rows.usable())
 
 
 def corrected(rows: Dataset, corrections: Dataset) -> tuple[Dataset, Dataset]:
@@ -122,9 +145,7 @@ def corrected(rows: Dataset, corrections: Dataset) -> tuple[Dataset, Dataset]:
         for group, label in zip(own.tolist(), column, strict=True):
             if label is not None:
                 merged.labels[task][group] = label
-    merged = replace(
-        _with_implied(merged, rows), origins=np.full(len(merged), Origin.CORRECTION, np.int8)
-    )
+    merged = _with_implied(merged, rows).with_origin(Origin.CORRECTION)
     labels = {task: list(column) for task, column in rows.labels.items()}
     for row in np.flatnonzero(of_rows < len(merged)).tolist():
         for task, column in merged.labels.items():

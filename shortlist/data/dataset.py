@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from shortlist.data.duplicates import exact_groups, near_groups
-from shortlist.data.labels import Label, indicator_names, label_columns, label_key
+from shortlist.data.labels import MULTI_LABEL_TASK, Label, indicator_names, label_columns, label_key
 from shortlist.data.limits import MAX_TRAINING_ROWS
 from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError
@@ -22,6 +22,8 @@ class Origin(IntEnum):
 
     SAMPLE = 0  # a person's label on a row drawn at random: the only kind that tunes or calibrates
     CORRECTION = 1  # a person's label on a row that was chosen, such as for being doubtful
+    LLM = 2  # an LLM's answer: it trains, and is a shot only where a class has no person's row
+    GUESS = 3  # the scorer's own answer: it only trains
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Dataset:
     text_columns: list[str] = field(default_factory=list)
     label_columns: list[str] = field(default_factory=list)  # in a file, if not named as the tasks
     indicator_columns: list[Label] | None = None  # the labels of a table with a 0/1 column each
+    listed: dict[str, list[Label]] = field(default_factory=dict)  # by task: a closed list's labels
 
     @classmethod
     def of(cls, X: Any, y: Any, multi_label: bool = False, dates: Any = None) -> Self:
@@ -51,6 +54,12 @@ class Dataset:
         self._refuse_mixed_up(X)
         return self._dated(dates)
 
+    @classmethod
+    def empty(cls, tasks: Sequence[str], multi_label: bool = False) -> Self:
+        """No rows, for a model that starts from its class lists."""
+        tasks = [MULTI_LABEL_TASK] if multi_label else tasks
+        return cls([], {task: [] for task in tasks}, *_numbered(0), multi_label=multi_label)
+
     def like(self, X: Any, y: Any, dates: Any = None) -> Self:
         """Other rows, under these rows' task names. A task with no column is unlabelled."""
         texts, labels = _lined_up(X, y, self.multi_label, self.text_columns)
@@ -65,6 +74,13 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    @property
+    def by_person(self) -> np.ndarray:
+        return self.origins < Origin.LLM
+
+    def with_origin(self, origin: Origin) -> Self:
+        return replace(self, origins=np.full(len(self), origin, dtype=np.int8))
 
     def take(self, rows: Sequence[int] | np.ndarray) -> Self:
         rows = np.asarray(rows, dtype=np.intp)

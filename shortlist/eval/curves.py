@@ -65,7 +65,7 @@ def _sets(
         name = task.calibration.method if task.calibration else "lac"
         fit = partial(task.conformal_predictor, held, truth, method=name, delta=delta)
         methods = {"conformal": fit}
-    possible = task.multi_label | (task.support > 0)
+    possible = task.multi_label | task.possible
     for method, fit in methods.items() if len(held) else ():
         for epsilon in _EPSILONS if task.multi_label else _SINGLE_LABEL_EPSILONS:
             yield method, epsilon, np.nan, fit(1 - epsilon).sets(test) & possible

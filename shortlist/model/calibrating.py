@@ -8,6 +8,7 @@ import numpy as np
 
 from shortlist.conformal.drift import DriftReference
 from shortlist.conformal.single import CrossSets
+from shortlist.data.classes import refuse_unlisted
 from shortlist.data.dataset import Dataset, Origin
 from shortlist.data.split import Roles, split
 from shortlist.errors import ShortlistError, option_name
@@ -43,6 +44,7 @@ def calibrate(
         held = model.calibration_rows
         if rows is not None:
             rows = rows.take(rows.usable()).oldest_first()
+            refuse_unlisted(rows, options)
             held, warnings = _new_to(model, rows if window is None else held + rows)
         if window is not None:
             held = held.take(range(len(held))[-count(option_name("window"), window) :])
@@ -88,7 +90,7 @@ def score_rows(scorer: TrainedScorer, tasks: Sequence[Task], rows: Dataset) -> C
     nearest = [np.zeros(0, dtype=np.float32)]
     for texts in filter(None, batches(rows.texts)):
         scores = scorer.score(texts)
-        nearest.append(scores.similarity.max(axis=1))
+        nearest.append(scores.similarity.max(axis=1, initial=0))
         for part, probabilities in zip(parts, scores.probabilities, strict=True):
             part.append(probabilities)
     truths = [task.encode(rows.labels[task.name]) for task in tasks]
@@ -135,10 +137,11 @@ def _calibration(
     folds: np.ndarray | None,
 ) -> Calibration | None:
     rows, method, delta = len(probabilities), model.options.method, model.options.delta
-    level = automatic_level(task, rows, method, delta) if isinstance(request, str) else request
+    auto = isinstance(request, str)
+    level: Any = automatic_level(task, probabilities, method, delta) if auto else request
     if level is None:
         return None
-    require_possible(task.name, level, task.counted_y, rows, method, delta)
+    require_possible(task.name, level, None if task.listed else task.counted_y, rows, method, delta)
     aim, backtest = level, None
     if model.calibration_rows.dates is not None and rows > 1:
         # Drift that cost coverage from the older rows to the newer is taken to go on.

@@ -10,6 +10,7 @@ from shortlist.conformal.drift import DriftReference
 from shortlist.conformal.groups import GroupThreshold
 from shortlist.conformal.multilabel import BinaryRelevance, SharedThreshold
 from shortlist.conformal.single import CrossSets, MarginalSets, MondrianSets
+from shortlist.data.class_list import ClassList, ListedClass
 from shortlist.data.corrections import KnownTexts
 from shortlist.data.dataset import Dataset
 from shortlist.data.labels import Classes
@@ -27,7 +28,7 @@ from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions
 from shortlist.scorers import restore_scorer, saved_state
 from shortlist.scorers.base import EmbeddingCache, Scorer
 
-_TASK = "name subject classes descriptions y counted tuning confidence_model calibration"
+_TASK = "name subject classes descriptions y counted tuning confidence_model calibration listed"
 # A record's name in the file, its class, and its keys: `key=attribute` where the two differ.
 # A key that is added later needs a default in the class, for the files that lack it.
 RECORDS: dict[str, tuple[type, str]] = {
@@ -38,8 +39,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "Dataset": (
         Dataset,
-        "texts labels ids origins dates multi_label text_columns label_columns indicator_columns",
+        "texts labels ids origins dates multi_label text_columns label_columns indicator_columns "
+        "listed",
     ),
+    "ClassList": (ClassList, "entries"),
+    "ListedClass": (ListedClass, "label description synonyms parent code"),
     "KnownTexts": (KnownTexts, "corrections recurring"),
     "Classes": (Classes, "values"),
     "Link": (Link, "fine coarse pairs"),

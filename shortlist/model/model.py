@@ -108,7 +108,8 @@ class Model:
                 own[rows] = true = task.indicator(task.encode(list(labels.values())).y)
                 sets[-1][rows], known[-1][rows] = true & (task.calibration is not None), True
         similarity = scores.similarity[:count]
-        return Scored(texts, blank, probabilities, sets, known, similarity, similarity.max(axis=1))
+        nearest = similarity.max(axis=1, initial=0)
+        return Scored(texts, blank, probabilities, sets, known, similarity, nearest)
 
 
 def batches(texts: Sequence[str], size: int = BATCH_ROWS) -> Iterator[Sequence[str]]:

@@ -72,7 +72,9 @@ class MultiLabelTask(Task):
         exact = (predictions == tuning.truth.y).all(axis=1)
         about = (schema.name, schema.subject, schema.classes, schema.descriptions)
         all_right = Logistic.fit(signals, exact, np.array([1.0, 0.0]))
-        return cls(*about, y, counted, tuning, all_right, None, cuts, schema.none)
+        return cls(
+            *about, y, counted, tuning, all_right, None, cuts, schema.none, listed=schema.listed
+        )
 
     def encode(self, labels: Sequence[Sequence[Label] | None]) -> Truth:
         y = self.classes.indicator(labels, self.none)

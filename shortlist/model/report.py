@@ -78,8 +78,8 @@ def task_report(
     """The figures, and the warnings, for a task and its calibration rows' scores."""
     calibration = task.calibration
     report: TaskReport = {
-        "classes": int((task.support > 0).sum()),
-        "untrained_classes": int((task.support == 0).sum()),
+        "classes": int(task.possible.sum()),
+        "untrained_classes": int((~task.possible).sum()),
         "coverage": calibration.coverage if calibration else None,
         "chosen_by_auto": request == "auto",
         "guarantee": guarantee(task),
@@ -90,7 +90,7 @@ def task_report(
             f"coverage of {len(task.classes):,} classes, so it has no sets. Check that this is the "
             "label column, or label more rows."
         )
-        return report, [cause] if request == "auto" else []
+        return report, [cause] if request == "auto" and not task.listed else []
     cross = calibration.method == "cross"
     predictor = (
         task.conformal_predictor(probabilities, truth, calibration.coverage, "lac")
@@ -119,6 +119,11 @@ def task_report(
 
 
 def guarantee(task: Task) -> str:
+    if task.calibration is None and task.listed:
+        return (
+            "None: this model promises nothing. For sets and a guarantee, have a person label 100 "
+            "texts drawn at random, and calibrate the model on them."
+        )
     if task.calibration is None:
         return "No sets, and no guarantee."
     calibration = task.calibration

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from shortlist.errors import ShortlistError, option_name
 from shortlist.scorers import make_scorer
 from shortlist.scorers.base import HeldOut, Progress, Scorer, Scores, Target, TrainingSet
 
@@ -22,6 +23,13 @@ class TrainedScorer:
         trained = [_has_examples(target) for target in data.targets]
         targets = [_restricted(*pair) for pair in zip(data.targets, trained, strict=True)]
         self = cls(make_scorer(spec), trained)
+        for target in () if self.scorer.reads_lists else data.targets:
+            if target.listed and not target.sizes().all():
+                raise ShortlistError(
+                    f"This scorer learns from rows alone, and {(target.sizes() == 0).sum():,} of "
+                    f"the listed classes have none to train on. Set {option_name('scorer')} to "
+                    "hybrid or lexical."
+                )
         held_out = self.scorer.fit(replace(data, targets=targets), progress)
         return self, replace(held_out, probabilities=self.widened(held_out.probabilities))
 
@@ -38,7 +46,7 @@ class TrainedScorer:
 
 
 def _has_examples(target: Target) -> np.ndarray:
-    if target.multi_label:
+    if target.multi_label or target.listed:
         return np.ones(len(target.names), dtype=bool)
     return np.bincount(target.y[target.y >= 0], minlength=len(target.names)) > 0
 

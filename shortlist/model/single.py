@@ -31,7 +31,7 @@ class SingleLabelTask(Task):
         signals = _familiarity(tuning.probabilities, tuning.nearest)
         label_was_seen = Logistic.fit(signals, ~tuning.truth.unseen, np.array([0.0, 0.0, 6.0]))
         about = (schema.name, schema.subject, schema.classes, schema.descriptions)
-        return cls(*about, y, counted, tuning, label_was_seen, None)
+        return cls(*about, y, counted, tuning, label_was_seen, None, listed=schema.listed)
 
     @cached_property
     def boosts(self) -> np.ndarray | None:
@@ -49,7 +49,7 @@ class SingleLabelTask(Task):
     def encode(self, labels: Sequence[Label | None]) -> Truth:
         y = self.classes.encode(labels)
         labelled = y != UNLABELLED
-        return Truth(y, labelled, labelled & ((y < 0) | (self.support[np.maximum(y, 0)] == 0)))
+        return Truth(y, labelled, labelled & ((y < 0) | ~self.possible[np.maximum(y, 0)]))
 
     def decode(self, predictions: np.ndarray, probabilities: np.ndarray) -> list[Any]:
         return [self.classes.values[n] if n >= 0 else None for n in predictions.tolist()]
@@ -64,8 +64,7 @@ class SingleLabelTask(Task):
     ) -> MarginalSets | MondrianSets:
         y = np.where(truth.unseen, -1, truth.y)
         if method == "mondrian":
-            shares = self.support / self.support.sum()
-            return MondrianSets.fit(probabilities, y, coverage, shares, delta)
+            return MondrianSets.fit(probabilities, y, coverage, self.shares, delta)
         boosts = self.boosts if method == "balanced" else None
         return MarginalSets.fit(probabilities, y, coverage, method, delta, boosts)
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from shortlist.conformal.drift import DriftReference
+from shortlist.data.class_list import ClassList
 from shortlist.data.labels import Classes
 from shortlist.model.logistic import Logistic
 
@@ -73,10 +74,11 @@ class Task(ABC):
     classes: Classes
     descriptions: list[str]
     y: np.ndarray  # of the training rows
-    counted: np.ndarray  # False for a training row that only repeats another
+    counted: np.ndarray  # False for a training row that only repeats another, or is a machine's
     tuning: Tuning
     confidence_model: Logistic
     calibration: Calibration | None
+    listed: ClassList | None = field(default=None, kw_only=True)  # if the classes are closed
 
     @property
     def counted_y(self) -> np.ndarray:
@@ -84,14 +86,28 @@ class Task(ABC):
 
     @cached_property
     def support(self) -> np.ndarray:
-        """Training rows for each class, repeats apart."""
-        y = self.counted_y
+        """People's training rows for each class, repeats apart."""
+        return self._sizes(self.counted_y)
+
+    @cached_property
+    def possible(self) -> np.ndarray:
+        """(classes,) bool: the model can give this label."""
+        return (self._sizes(self.y) > 0) | (self.listed is not None)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The share of people's training rows that has each label; all alike if there are none."""
+        if not self.support.any():
+            return np.full(len(self.classes), 1 / len(self.classes))
+        return self.support / (self.counted.sum() if self.multi_label else self.support.sum())
+
+    def _sizes(self, y: np.ndarray) -> np.ndarray:
         return y.sum(axis=0) if y.ndim == 2 else np.bincount(y[y >= 0], minlength=len(self.classes))
 
     @cached_property
     def tuning_sets(self) -> np.ndarray:
         """The sets that the tuning rows would get, found without the calibration rows."""
-        if self.calibration is None:
+        if self.calibration is None or not len(self.tuning.rows):
             return np.zeros(self.tuning.probabilities.shape, dtype=bool)
         return self.rehearse(self.calibration.coverage, self.calibration.method)
 
@@ -114,7 +130,7 @@ class Task(ABC):
             return np.zeros(probabilities.shape, dtype=bool)
         cross = self.calibration.method == "cross"
         sets = self.calibration.predictor.sets(folds if cross else probabilities)
-        return sets if self.multi_label else sets & (self.support > 0)
+        return sets if self.multi_label else sets & self.possible
 
     @abstractmethod
     def encode(self, labels: Sequence[Any]) -> Truth: ...

@@ -52,8 +52,7 @@ class TaskResult:
     def final_probabilities(self) -> np.ndarray:
         """Probabilities that agree with the decision; a blank text gets the classes' shares."""
         probabilities = self.task.reflecting(self.probabilities, self.predictions)
-        rows = self.task.counted.sum() if self.task.multi_label else self.task.support.sum()
-        probabilities[self.failures == "no_text"] = self.task.support / rows
+        probabilities[self.failures == "no_text"] = self.task.shares
         return probabilities
 
     def correct(self, truth: Truth) -> np.ndarray:

@@ -66,7 +66,7 @@ class Prompter(ABC):
         self.model, self.task, self.options, self._llm = model, task, options, llm
         self._template = template
         self._strategy = make_strategy(options.strategy)
-        self._index = ShotIndex(model.pool, task.y, model.groups)
+        self._index = ShotIndex(model.pool, task.y, model.groups, model.origins)
         self._examples: dict[Shot, Example] = {}
 
     @abstractmethod

@@ -1,9 +1,12 @@
 """The best training examples of given classes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 
 import numpy as np
+
+from shortlist.data.dataset import Origin
 
 SHOTS_PER_CLASS = 2
 # A shot is a training row and the class that it stands for.
@@ -16,8 +19,11 @@ class ShotIndex:
     In a multi-label task, class 2·l holds the examples of label l and 2·l + 1 the others.
     """
 
-    def __init__(self, pool: np.ndarray, y: np.ndarray, groups: np.ndarray) -> None:
+    def __init__(
+        self, pool: np.ndarray, y: np.ndarray, groups: np.ndarray, origins: np.ndarray
+    ) -> None:
         self._pool, self._y, self._groups = pool, y[pool], groups[pool]
+        self._origins = origins[pool]
         self._members: dict[int, np.ndarray] = {}
 
     def _members_of(self, class_: int) -> np.ndarray:
@@ -26,9 +32,19 @@ class ShotIndex:
             columns = np.flatnonzero(
                 y == class_ if y.ndim == 1 else y[:, class_ // 2] != class_ % 2
             )
+            # An LLM's row stands in only where no person's does, and the scorer's own never.
+            origins = self._origins[columns]
+            by_person = origins < Origin.LLM
+            columns = columns[by_person if by_person.any() else origins == Origin.LLM]
             distinct = np.unique(self._groups[columns], return_index=True)[1]
             self._members[class_] = columns[np.sort(distinct)]
         return self._members[class_]
+
+    @cached_property
+    def _allowed(self) -> np.ndarray:
+        by_person = self._origins < Origin.LLM
+        stands_in = (self._origins == Origin.LLM) & ~np.isin(self._y, self._y[by_person])
+        return (self._y >= 0) & (by_person | stands_in)
 
     def best(
         self, similarity: np.ndarray, rows: Sequence[int], wanted: Sequence[Sequence[int]]
@@ -62,7 +78,7 @@ class ShotIndex:
 
     def nearest(self, similarity: np.ndarray, count: int) -> list[Shot]:
         """One query's best examples, whatever their class."""
-        similarity = np.where(self._y >= 0, similarity, -np.inf)
+        similarity = np.where(self._allowed, similarity, -np.inf)
         best = np.argsort(-similarity, kind="stable")[:count]
         best = best[similarity[best] > -np.inf]
         return list(zip(self._pool[best].tolist(), self._y[best].tolist(), strict=True))

@@ -50,6 +50,13 @@ class Target:
     names: tuple[str, ...]
     descriptions: tuple[str, ...]  # one a class; "" where there is none
     y: np.ndarray  # (rows,) class numbers, -1 if unlabelled; multi-label: (rows, classes) bool
+    # For a closed list, each class's synonyms and parent. Every class is then possible.
+    synonyms: Sequence[Sequence[str]] = ()
+    parents: Sequence[str] = ()
+
+    @property
+    def listed(self) -> bool:
+        return bool(self.parents)
 
     @property
     def multi_label(self) -> bool:
@@ -74,6 +81,7 @@ class TrainingSet:
     # (rows,) bool, or None for all. The other rows train, but no setting is fitted on them.
     tunes: np.ndarray | None = None
     cache: EmbeddingCache | None = None
+    earlier: "Scorer | None" = None  # fitted on the same tasks; its work may be used again
 
     def tuning_rows(self) -> np.ndarray:
         return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
@@ -113,6 +121,7 @@ class Scorer(ABC):
     """
 
     kind: ClassVar[str] = ""  # names a built-in class in a model file
+    reads_lists: ClassVar[bool] = False  # whether it can score a listed class that has no row
     pool: np.ndarray  # the training rows that can be shots; at least one a class
     cache: EmbeddingCache | None = None  # from `fit`; loaded scorers can be given one to share
 

@@ -71,7 +71,7 @@ def _merged(target: Target, group: np.ndarray) -> tuple[csr_array, np.ndarray]:
     votes = target.labelled()
     totals = np.bincount(group, votes)
     shares = votes / np.maximum(totals, 1)[group]
-    averaging = csr_array((shares, (group, np.arange(len(group)))))
+    averaging = csr_array((shares, (group, np.arange(len(group)))), (len(totals), len(group)))
     return (averaging @ _indicator(target)).astype(np.float32), totals > 0
 
 

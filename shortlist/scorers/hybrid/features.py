@@ -57,7 +57,7 @@ class Reference(Stored):
 
     def cosines(self, terms: Terms, embeddings: np.ndarray) -> list[np.ndarray]:
         """One (batch, reference) array a view."""
-        dense = [embedding.cosines(embeddings, self.embeddings)] if self.embeddings.size else []
+        dense = [embedding.cosines(embeddings, self.embeddings)] if embeddings.shape[1] else []
         return [self.index.cosines(terms), *dense]
 
     def state(self) -> State:
@@ -110,7 +110,7 @@ class Features(Stored):
             similarity = _mean([cosines(held[rows]) for cosines in to_pool])
             similarity[held[rows, None] == in_pool] = 0
             by_class = [layout.nearest(similarity) for layout in layouts]
-            return [similarity.max(axis=1), *by_class, *likeness]
+            return [similarity.max(axis=1, initial=0), *by_class, *likeness]
 
         with single_threaded_blas:
             nearest, *arrays = gather(compare, left_out.texts)
@@ -198,6 +198,10 @@ class Features(Stored):
         return scores
 
 
+def spaced(name: str) -> str:
+    return _WORD_JOINTS.sub(" ", name)
+
+
 def _mean(cosines: Sequence[np.ndarray]) -> np.ndarray:
     return cosines[0] if len(cosines) == 1 else (cosines[0] + cosines[1]) / 2
 
@@ -207,9 +211,9 @@ def _lay_out(examples: Examples, targets: Sequence[Target]) -> tuple[list[str], 
     texts: list[str] = []
     layouts, ridge_start = [], 0
     for target, labels in zip(targets, examples.labels, strict=True):
-        names, starts = [_WORD_JOINTS.sub(" ", name) for name in target.names], [len(texts)]
+        names, starts = list(map(spaced, target.names)), [len(texts)]
         texts += names
-        if any(target.descriptions):
+        if any(target.descriptions) and not target.listed:  # a glossary has those of a list
             starts.append(len(texts))
             texts += [text or name for text, name in zip(target.descriptions, names, strict=True)]
         by_class = labels[: examples.n_landmarks].tocsc()

@@ -43,9 +43,11 @@ class LabelModel(Stored):
         rates = np.log((sizes + 1) / (labels.shape[0] - sizes + 1)).astype(np.float32)
         own, context = _features(signals, sizes, rates)
         extra = len(own) - len(signals.all()) - 1
-        prior = np.array([*signals.prior_weights(), *[0] * extra, _PRIOR_INTERCEPT])
+        prior = np.array([*signals.prior_weights(sizes), *[0] * extra, _PRIOR_INTERCEPT])
         lowest = np.array([*signals.lowest_weights(), *[0] * extra, -np.inf])
 
+        listed = bool(signals.listed)
+        learnable, possible = (sizes > 1) | listed, (sizes > (truth > 0)) | listed
         order = rng.permutation(len(examples))
         most = max(_MIN_TRAINING_ROWS, _TRAINING_PAIRS // len(sizes))
         logits = np.empty_like(truth)
@@ -55,16 +57,16 @@ class LabelModel(Stored):
             rows = np.delete(order, slice(fold, None, _FOLDS))[:most]
             design = np.stack([feature[rows] for feature in own], axis=1)
             # A label's only example cannot be found when left out, and would teach doubt.
-            weights = _fit(design, context[rows], truth[rows], sizes > 1, prior, lowest)
+            weights = _fit(design, context[rows], truth[rows], learnable, prior, lowest)
             logits[unseen] = _logits(weights, [row[unseen] for row in own], context[unseen])
             return weights
 
         members = map_in_threads(fit_without, range(_FOLDS))
-        return cls(sizes, rates, np.mean(members, axis=0)), _sigmoid(logits) * (sizes > (truth > 0))
+        return cls(sizes, rates, np.mean(members, axis=0)), _sigmoid(logits) * possible
 
     def probabilities(self, signals: Signals) -> np.ndarray:
         logits = _logits(self.weights, *_features(signals, self.sizes, self.rates))
-        return _sigmoid(logits) * (self.sizes > 0)
+        return _sigmoid(logits) * ((self.sizes > 0) | bool(signals.listed))
 
 
 def _features(

@@ -130,7 +130,9 @@ class Vocabulary(Stored):
         for chunk in chunks(texts):
             terms = Terms.of(texts[chunk], VERSION)
             keys.append(terms.keys)
-            counts.append(np.bincount((terms.of_texts @ terms.ngrams).indices))
+            counts.append(
+                np.bincount((terms.of_texts @ terms.ngrams).indices, minlength=len(terms.keys))
+            )
         distinct, number = np.unique(np.concatenate(keys), return_inverse=True)
         totals = np.bincount(number, np.concatenate(counts)).astype(np.int32)
         return cls(distinct[totals > 1], totals[totals > 1], len(texts), VERSION)

@@ -41,8 +41,18 @@ class TaskRanker(Stored):
     background: np.ndarray = stored("background")  # (name signals, classes): mean over all texts
     typical: np.ndarray = stored("typical")  # and over the class's own
     network: Perceptron | None = stored("network", Perceptron, default=None)
+    listed: bool = stored("listed", default=False)  # so a class with no example is possible too
 
-    def features(self, signals: Signals) -> list[np.ndarray]:
+    @property
+    def possible(self) -> np.ndarray:
+        return (self.sizes > 0) | self.listed
+
+    def features(self, signals: Signals, left_out: np.ndarray | int = 0) -> list[np.ndarray]:
+        if self.listed:
+            # The gamma-Poisson estimate of each share. Sizes that vary by chance alone say nothing.
+            mean = max(self.sizes.mean(), 1e-9)
+            spread = np.float32(max(self.sizes.var() - mean, 0) / mean**2)
+            return [*signals.all(), np.log1p(spread * np.maximum(self.sizes - left_out, 0))]
         # Not the size without the held-out row: among equal classes that would give away its own.
         return [*signals.all(), np.log(np.maximum(self.sizes, 1))]
 
@@ -54,19 +64,22 @@ class TuningExamples:
     truth: np.ndarray  # (examples, classes)
     counts: np.ndarray  # (classes,) examples in all of training
     rng: np.random.Generator
+    listed: bool
     rows: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
         # A class's only example cannot be won when left out, so such classes are no part of
         # training, even as wrong answers. Their sizes and signals speak for them later.
-        self.learnable = self.counts > 1
-        self.possible = self.counts > (self.truth > 0)
+        self.learnable = (self.counts > 1) | self.listed
+        self.possible = (self.counts > (self.truth > 0)) | self.listed
         self.rows = self.rng.permutation(np.flatnonzero(self.truth @ self.learnable))
 
     def fit_linear(self, features: Sequence[np.ndarray], signals: Signals) -> np.ndarray:
         related = len(features) - len(signals.all()) - 1
-        prior = np.array([*signals.prior_weights(), 0.3, *[0.2] * related])
-        lowest = np.array([*signals.lowest_weights(), -2, *[0] * related])
+        prior = np.array(
+            [*signals.prior_weights(self.counts), 1 if self.listed else 0.3, *[0.2] * related]
+        )
+        lowest = np.array([*signals.lowest_weights(), 0 if self.listed else -2, *[0] * related])
         classes = np.flatnonzero(self.learnable)
         return listwise.fit_linear(features, self.truth, self.rows, classes, prior, lowest)
 
@@ -85,23 +98,25 @@ class Reranker:
     ) -> tuple[Self, list[np.ndarray]]:
         """`signals` are those of `examples`, each left out. Also gives their probabilities."""
         held = [
-            TuningExamples(own[examples].toarray(), own.count_nonzero(axis=0), rng)
-            for own in labels
+            TuningExamples(own[examples].toarray(), own.count_nonzero(axis=0), rng, bool(s.listed))
+            for own, s in zip(labels, signals, strict=True)
         ]
         self, probabilities, typical = cls([]), {}, []
         for number, (own, left_out) in enumerate(zip(signals, held, strict=True)):
             background, shared, without_own = _name_means(own.names, left_out.truth)
             sizes, nothing = labels[number].sum(axis=0), np.zeros(0, np.float32)
             task = TaskRanker(sizes, _related(number, labels), nothing, nothing, background, shared)
-            task.alone = task.joint = left_out.fit_linear(task.features(own), own)
-            logits = weighted_sum(task.alone, task.features(own))
+            task.listed = left_out.listed
+            features = task.features(own, left_out.truth)
+            task.alone = task.joint = left_out.fit_linear(features, own)
+            logits = weighted_sum(task.alone, features)
             probabilities[number] = _probabilities(logits, left_out.possible)
             typical.append(without_own)
             self.tasks.append(task)
 
         for number in self._finest_first():
             task, own, left_out = self.tasks[number], signals[number], held[number]
-            features = task.features(own)
+            features = task.features(own, left_out.truth)
             features += [self._lift(number, other, probabilities, held) for other in task.related]
             if task.related:
                 task.joint = left_out.fit_linear(features, own)
@@ -115,18 +130,18 @@ class Reranker:
     def probabilities(self, signals: Sequence[Signals]) -> list[np.ndarray]:
         features = [task.features(own) for task, own in zip(self.tasks, signals, strict=True)]
         probabilities = {
-            number: _probabilities(weighted_sum(task.alone, features[number]), task.sizes > 0)
+            number: _probabilities(weighted_sum(task.alone, features[number]), task.possible)
             for number, task in enumerate(self.tasks)
             if task.related
         }
         for number in self._finest_first():
             task, own = self.tasks[number], features[number]
             own += [self._lift(number, other, probabilities) for other in task.related]
-            logs = _logs(weighted_sum(task.joint, own), task.sizes > 0)
+            logs = _logs(weighted_sum(task.joint, own), task.possible)
             if task.network:
                 top = _Candidates(logs)
                 top.add(task.network(top.describe(own, task.background, task.typical)))
-            probabilities[number] = _probabilities(logs, task.sizes > 0)
+            probabilities[number] = _probabilities(logs, task.possible)
         return self._tilted(probabilities)
 
     def _finest_first(self) -> list[int]:

@@ -8,6 +8,11 @@ import numpy as np
 
 from shortlist.scorers.base import Stored, stored
 
+_LISTED_WEIGHTS = {
+    1: (3, -2, 4, 3, 5, 1),
+    2: (4, -5, -3, 4, 4, 0, 4, 0.5, 5, 9, 4, 2),
+}
+
 
 @dataclass(frozen=True)
 class Signals:
@@ -16,17 +21,24 @@ class Signals:
     ridge: list[np.ndarray]  # one a view
     nearest: np.ndarray  # similarity to the class's closest example
     names: list[np.ndarray]  # likeness to the class's name and description
+    listed: Sequence[np.ndarray] = ()  # to what a class list says of it
 
     def all(self) -> list[np.ndarray]:
-        return [*self.ridge, self.nearest, *self.names]
+        return [*self.ridge, self.nearest, *self.names, *self.listed]
 
-    def prior_weights(self) -> np.ndarray:
+    def prior_weights(self, sizes: np.ndarray) -> np.ndarray:
         """What each signal is worth, in logits, before any held-out row is seen."""
+        if self.listed:
+            peers = sizes @ sizes / max(sizes.sum(), 1)
+            names = np.array(_LISTED_WEIGHTS[len(self.ridge)]) / (1 + peers / 10)
+            return np.array([*[8 / len(self.ridge)] * len(self.ridge), 1, *names])
         return np.array([*[8 / len(self.ridge)] * len(self.ridge), 1, *[1] * len(self.names)])
 
     def lowest_weights(self) -> np.ndarray:
         """No signal counts against a class, and the training labels always count."""
-        return np.array([*[0.25] * len(self.ridge), 0, *[0] * len(self.names)])
+        # A list's signals overlap so much that one may have to offset another.
+        names = [-np.inf if self.listed else 0] * (len(self.names) + len(self.listed))
+        return np.array([*[0.25] * len(self.ridge), 0, *names])
 
 
 @dataclass(frozen=True)
