@@ -183,7 +183,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         """Open a saved model, and set `parameters`, such as `llm`. No code in the file is run."""
         model = load_with(path, parameters)
         lists = {"classes": {t.name: t.listed for t in model.tasks if t.listed} or None}
-        saved = model.options.saved() | lists | model.prompt_options
+        saved: dict[str, Any] = model.options.saved() | lists | model.prompt_options
         return cls(**saved | parameters)._adopt(model)
 
     def pipeline(self, **overrides: Any) -> Pipeline:

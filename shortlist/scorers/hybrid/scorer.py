@@ -32,6 +32,8 @@ class LexicalScorer(Scorer):
 
     kind = "lexical"
     reads_lists = True
+    _features: Features
+    _glossaries: list[Glossary | None]  # for each task
 
     def _new_encoder(self) -> SentenceEncoder | None:
         return None
@@ -42,11 +44,10 @@ class LexicalScorer(Scorer):
         self.pool, self.cache = examples.pool, data.cache
         earlier = data.earlier if isinstance(data.earlier, LexicalScorer) else None
         encoder = earlier._features.encoder if earlier else self._new_encoder()
+        known = earlier._glossaries if earlier else [None] * len(data.targets)
         self._glossaries = [
-            Glossary.of(target, encoder, earlier and earlier._glossaries[task], progress)
-            if target.listed
-            else None
-            for task, target in enumerate(data.targets)
+            Glossary.of(target, encoder, old, progress) if target.listed else None
+            for target, old in zip(data.targets, known, strict=True)
         ]
         cache = self.cache or (EmbeddingCache() if any(self._glossaries) else None)
         self._features, signals, nearest = Features.fit(
