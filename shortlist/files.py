@@ -37,9 +37,9 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         lock.acquire()  # Before the folder exists, so that nobody takes it for abandoned.
         folder.mkdir(mode=0o700)
         in_block = True
-        yield folder / target.name
+        yield folder / Path(path).name
         in_block = False
-        _publish(folder / target.name, target)
+        _publish(folder / Path(path).name, target)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise JobStopped(

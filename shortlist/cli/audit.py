@@ -7,10 +7,12 @@ import typer
 
 from shortlist.cli.options import (
     JsonOption,
+    OverwriteOption,
     TrainingLabel,
     TrainingText,
     fit_parameters,
     output_option,
+    reads_tables,
     task_names,
     with_flags,
 )
@@ -31,6 +33,7 @@ _with_scorer_options = partial(
 )
 
 
+@reads_tables("train")
 @_with_scorer_options
 def audit(
     train: Annotated[str, typer.Argument(metavar="TRAIN", help="A table of labelled texts.")],
@@ -39,14 +42,15 @@ def audit(
     text: TrainingText = None,
     output: Annotated[str, output_option("OUT", "The table of suspects, or - for stdout.")],
     fit_options: dict[str, Any],
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """List the rows whose label is probably wrong, likeliest error first. No LLM is called."""
     import pandas as pd
 
     from shortlist.data.dataset import Dataset
-    from shortlist.jobs.corrections import corrections_guard
-    from shortlist.jobs.inputs import open_texts, refuse_replacing, training_columns
+    from shortlist.jobs.inputs import open_texts, training_columns
+    from shortlist.jobs.outputs import output_file
     from shortlist.jobs.tables import write_table
     from shortlist.jobs.tables.header import fold
     from shortlist.teaching import audit as auditing
@@ -63,10 +67,12 @@ def audit(
             f"{table.name} already has columns that the audit adds: "
             f"{', '.join(map(repr, clashes))}. Rename or remove them."
         )
-    refuse_replacing(output, [train, fit_options.get("descriptions")])
-    refuse_corrections = corrections_guard(output, list(rows.labels))
-    refuse_corrections()
-    with write_table(output, table, refuse_corrections) as writer, show_progress() as progress:
+    inputs = [train, fit_options.get("descriptions")]
+    with (
+        output_file(output, "table of suspects", inputs, overwrite) as draft,
+        write_table(draft, table) as writer,
+        show_progress() as progress,
+    ):
         found = auditing.audit(rows, options, progress)
         suspects = found.suspects
         writer.write(pd.concat([table.read().iloc[suspects.index], suspects], axis="columns"))

@@ -9,9 +9,11 @@ import typer
 from shortlist.cli.options import (
     JsonOption,
     ModelArgument,
+    OverwriteOption,
     TextOption,
     described,
     output_option,
+    reads_tables,
     switch,
     with_llm_options,
 )
@@ -22,6 +24,7 @@ from shortlist.errors import ShortlistError, require_choice, require_extra
 _OUTPUT = "The table to write: .csv, .tsv, .xlsx, .jsonl, .parquet, or - for stdout."
 
 
+@reads_tables("source")
 @with_llm_options
 def classify(
     model: ModelArgument,
@@ -36,6 +39,7 @@ def classify(
     ] = False,
     evidence: Annotated[bool, switch("--evidence", "Add the words behind each label.")] = False,
     dry_run: Annotated[bool, switch("--dry-run", "Count calls and cost; send nothing.")] = False,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
     engine: Annotated[str, described("local|ray", "What runs the job.", "Engine")] = "local",
     workers: Annotated[int | None, described("N", "Ray workers. Default: 2.", "Engine")] = None,
@@ -78,7 +82,7 @@ def classify(
         progress("Classifying", status.rows, job.table.n_rows, *detail)
 
     with show_progress() as progress:
-        summary = job.run(output, on_ray, progress, report)
+        summary = job.run(output, on_ray, progress, report, overwrite=overwrite)
     place = "standard output" if output == "-" else output
     seconds = time.monotonic() - started
     say(f"Wrote {counted(summary['rows'], 'row')} to {place} in {seconds:,.1f} s.", "bold")

@@ -29,6 +29,7 @@ _DRY_RUN = "Fit, count the calls and tokens, and send nothing."
 _print = partial(say, console=out)
 
 
+@flags.reads_tables("data")
 @flags.with_llm_options
 @flags.with_fit_options
 @partial(flags.with_flags, groups=[CompareOptions], receiver="choices", collect=dict)
@@ -41,24 +42,26 @@ def compare(
     fit_options: dict[str, Any],
     parameters: dict[str, Any],
     dry_run: Annotated[bool, flags.switch("--dry-run", _DRY_RUN)] = False,
+    overwrite: flags.OverwriteOption = False,
     as_json: flags.JsonOption = False,
     choices: dict[str, Any],
 ) -> None:
     """Find which scorer, strategy and LLM to use on your data, and what it will cost."""
-    from shortlist.eval.comparison import REPORT, TABLES, compare
-    from shortlist.jobs.inputs import read_training, refuse_replacing
+    from shortlist.eval.comparison import REPORT, check_folder, compare
+    from shortlist.jobs.inputs import read_training
 
     inputs = [data, fit_options.get("descriptions"), *choices.get("template", ())]
-    for name in (REPORT, *TABLES.values()):
-        refuse_replacing(output / name, inputs)
+    check = partial(check_folder, output, inputs, overwrite or dry_run)
+    check()
     tasks, further = task_names(label, fit_options), sorted(choices.keys() & {"date", "stratify"})
     texts, labels, others = read_training(data, text, label, [choices[name] for name in further])
     choices |= {name: others.iloc[:, -1 if at else 0] for at, name in enumerate(further)}
     choices["coverage"] = _coverages(choices.get("coverage", []), tasks)
     parameters |= fit_parameters(fit_options, tasks)
     parameters |= {PLURALS.get(name, name): value for name, value in choices.items()}
+    parameters |= {"output": output, "dry_run": dry_run, "before_writing": check}
     with show_progress() as shown:
-        found = compare(texts, labels, output=output, dry_run=dry_run, progress=shown, **parameters)
+        found = compare(texts, labels, progress=shown, **parameters)
     if dry_run:
         _print_bills(found, as_json)
         return

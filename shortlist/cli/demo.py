@@ -3,7 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from shortlist.cli.options import JsonOption, described, output_option, with_llm_options
+from shortlist.cli.options import (
+    JsonOption,
+    OverwriteOption,
+    described,
+    output_option,
+    with_llm_options,
+)
 from shortlist.cli.printing import out, print_facts, print_json, print_table, say, show_progress
 from shortlist.cli.summaries import failures, print_llm_use, set_sizes
 from shortlist.options import FitOptions, PromptOptions
@@ -77,11 +83,12 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
 def food(
     output: Annotated[Path, output_option("DIR", "The folder to save in.")] = Path("data/food"),
     url: Annotated[str | None, described("URL", "A mirror of the data.", None, "--url")] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Download Food Recall Incidents (CC BY-NC-SA 4.0: no commercial use)."""
     from shortlist.datasets.food import FOOD_URL, download_food
 
-    train, valid, licence = download_food(output, url or FOOD_URL)
+    train, valid, licence = download_food(output, url or FOOD_URL, overwrite)
     say(f"Wrote {train} and {valid}.", "bold")
     say(
         "Food Recall Incidents, by Randl, Pavlopoulos, Henriksson and Lindgren (2024), is under "

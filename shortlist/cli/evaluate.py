@@ -1,6 +1,7 @@
 """`shortlist evaluate`."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ _LABEL_SETS = "; label-averaged efficiency {label_averaged_efficiency:.3f}; Jacc
 _LABEL_SETS += "{set_jaccard:.3f}; Hamming loss {set_hamming_loss:.4f}"
 
 
+@flags.reads_tables("labelled")
 @flags.with_llm_options
 def evaluate(
     model: flags.ModelArgument,
@@ -28,19 +30,21 @@ def evaluate(
     text: flags.TextOption = None,
     label: flags.LabelOption = None,
     report: Annotated[Path | None, flags.described("FILE", "Also write an HTML report.")] = None,
+    overwrite: flags.OverwriteOption = False,
     as_json: flags.JsonOption = False,
 ) -> None:
     """Measure a model on labelled rows: accuracy, coverage, review and each class."""
     from shortlist.classifier import load
     from shortlist.eval import evaluate
-    from shortlist.jobs.inputs import read_labelled, refuse_replacing
+    from shortlist.jobs.inputs import read_labelled
+    from shortlist.jobs.outputs import REPORT, output_file
 
-    if report:
-        refuse_replacing(report, [model, labelled, parameters.get("template")])
-    classifier = load(model, **parameters)
-    texts, labels, _ = read_labelled(labelled, classifier.model_, text, label)
-    with show_progress() as progress:
-        summary: Any = evaluate(classifier, texts, labels, report=report, progress=progress)
+    inputs = [model, labelled, parameters.get("template")]
+    writing = output_file(report, REPORT, inputs, overwrite) if report else nullcontext()
+    with writing as draft, show_progress() as progress:
+        classifier = load(model, **parameters)
+        texts, labels, _ = read_labelled(labelled, classifier.model_, text, label)
+        summary: Any = evaluate(classifier, texts, labels, report=draft, progress=progress)
     if as_json:
         printing.print_json(summary)
     else:

@@ -14,6 +14,7 @@ from shortlist.cli.options import (
     LabelOption,
     ModelArgument,
     ModelOutput,
+    OverwriteOption,
     Several,
     TextOption,
     TrainingText,
@@ -22,6 +23,7 @@ from shortlist.cli.options import (
     described,
     fit_parameters,
     listed_columns,
+    reads_tables,
     task_names,
     with_fit_options,
     with_llm_options,
@@ -34,6 +36,7 @@ from shortlist.options import FitOptions
 _COVERAGE = FitOptions.declared()["coverage"].help
 
 
+@reads_tables("train", "calibration")
 @with_fit_options
 def fit(
     train: Annotated[
@@ -48,6 +51,7 @@ def fit(
     corrections: Annotated[
         Several, described("FILE", "An output with filled `L_checked` cells (repeatable).")
     ] = None,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
     calibration: Annotated[
         str | None, described("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", "Sets")
@@ -74,7 +78,7 @@ def fit(
     dated = [date] if date else []
     inputs = [train, calibration, fit_options.get("descriptions"), *(corrections or ())]
     inputs += class_files(lists, tasks).values()
-    with _model_output(output, inputs) as save, show_progress() as progress:
+    with _model_output(output, inputs, overwrite) as save, show_progress() as progress:
         options = FitOptions(**fit_parameters(fit_options, tasks))
         rows = replace(Dataset.empty(tasks, options.multi_label), text_columns=text or [])
         if train:
@@ -93,6 +97,7 @@ def fit(
     warn(*model.report["warnings"])
 
 
+@reads_tables("labelled")
 def calibrate(
     model: ModelArgument,
     labelled: Annotated[
@@ -112,6 +117,7 @@ def calibrate(
     date: Annotated[
         str | None, described("COL", "Order the rows by this column. Default: last is newest.")
     ] = None,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Renew a model's thresholds from newer rows or at another coverage, without training again."""
@@ -120,7 +126,7 @@ def calibrate(
     from shortlist.model.coverage import coverage_requests
     from shortlist.model.file import load_model
 
-    with _model_output(output, [model, labelled]) as save:
+    with _model_output(output, [model, labelled], overwrite) as save:
         old, rows = load_model(model), None
         names = [task.name for task in old.tasks]
         own = coverage_requests(old.options.coverage, names)
@@ -140,13 +146,14 @@ def weigh(
     model: ModelArgument,
     output: ModelOutput,
     parameters: dict[str, Any],
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Measure how far an LLM can be trusted, and keep its weight in the model."""
     from shortlist.pipeline.pipeline import Pipeline
 
     inputs = [model, parameters.get("template")]
-    with _model_output(output, inputs) as save, show_progress() as progress:
+    with _model_output(output, inputs, overwrite) as save, show_progress() as progress:
         pipeline = Pipeline.load(model, **parameters)
         save(replace(pipeline.weighed_model(progress), prompt_options=pipeline.options.saved()))
     tasks = {name: {"weighing": own} for name, own in pipeline.weighing_summaries().items()}
@@ -157,15 +164,13 @@ def weigh(
 
 
 @contextmanager
-def _model_output(output: Path, inputs: Iterable[Any]) -> Iterator[Callable[[Any], None]]:
+def _model_output(
+    output: Path, inputs: Iterable[Any], overwrite: bool
+) -> Iterator[Callable[[Any], None]]:
     """Refuse a bad output path before the slow work, and give the function that saves a model."""
-    from shortlist.files import atomic_path
-    from shortlist.jobs.inputs import refuse_replacing
+    from shortlist.jobs.outputs import MODEL, output_file
     from shortlist.model.file import save_model
 
-    if str(output) == "-":
-        raise ShortlistError("A model cannot go to standard output. Give -o a file name.")
-    refuse_replacing(output, inputs)
-    with atomic_path(output) as draft:
+    with output_file(output, MODEL, inputs, overwrite) as draft:
         yield lambda model: save_model(model, draft)
     say(f"Wrote the model {output}.", "bold")

@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from shortlist.cli.printing import say
+from shortlist.cli.printing import input_notes, say
 from shortlist.errors import JobStopped, ShortlistError, ShortlistWarning, options_as_flags
 
 STOPPED, BAD_INPUT = 1, 2
@@ -53,6 +53,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         notify(record.getMessage())
+        if record.name == "shortlist.tables":
+            input_notes.append(record.getMessage())
 
 
 @contextmanager
@@ -61,6 +63,7 @@ def _plain_messages() -> Iterator[None]:
     propagates, logger.propagate = logger.propagate, False
     logger.addHandler(handler)
     _said.clear()
+    input_notes.clear()
     caught: list[warnings.WarningMessage] = []
     try:
         with warnings.catch_warnings(

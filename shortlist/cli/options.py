@@ -36,6 +36,9 @@ ModelArgument = Annotated[
 ]
 ModelOutput = Annotated[Path, output_option("MODEL", "The model file to write.")]
 JsonOption = Annotated[bool, switch("--json", "Put the summary on standard output, as JSON.")]
+OverwriteOption = Annotated[
+    bool, switch("--overwrite", "Replace the output even if it is edited or not Shortlist's.")
+]
 _TEXT = "The text column; repeat it to join several."
 TrainingText = Annotated[Several, described("COL", _TEXT)]
 TrainingLabel = Annotated[list[str], described("COL", "A label column; repeat it for several.")]
@@ -52,6 +55,38 @@ class _WhichLLM(Options):
         "SPEC",
         panel="LLM",
     )
+
+
+@dataclass(frozen=True)
+class _Reading(Options):
+    encoding: str | None = option(
+        None, "The table's encoding, such as cp1250. Default: detected.", "NAME", panel="Input"
+    )
+    no_header: bool = option(
+        False, "The first row is data; name the columns 1, 2 and so on.", kind=bool, panel="Input"
+    )
+
+
+def reads_tables(*names: str) -> Callable[[Command], Command]:
+    """Add `--encoding` and `--no-header`, for the paths in the parameters with these `names`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(reading: _Reading, **arguments: Any) -> None:
+            from shortlist.jobs.tables import Source
+
+            for name in filter(arguments.get, names):
+                arguments[name] = Source(arguments[name], reading.encoding, not reading.no_header)
+            command(**arguments)
+
+        own = [
+            *signature(command).parameters.values(),
+            Parameter("reading", Parameter.KEYWORD_ONLY),
+        ]
+        wrapper.__signature__ = Signature(own)  # type: ignore[attr-defined]
+        return with_flags(wrapper, [_Reading], "reading", _Reading.of)
+
+    return decorate
 
 
 def with_fit_options(command: Command) -> Command:

@@ -19,6 +19,7 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 # Control characters but tab and line feed, overrides of text direction, and half surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 10  # of progress, where standard error is a log and not a terminal
+input_notes: list[str] = []  # How this command read its tables, for its summary.
 
 
 def literal(value: object, style: str = "") -> Text:
@@ -61,6 +62,8 @@ def print_table(
 
 
 def print_json(summary: Mapping[str, Any]) -> None:
+    if input_notes:
+        summary = {**summary, "notes": [*dict.fromkeys(input_notes), *summary.get("notes", ())]}
     print(json.dumps(summary, indent=2), flush=True)
 
 

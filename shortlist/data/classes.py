@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from shortlist.data.class_list import ClassList, class_lists
 from shortlist.data.corrections import nearest_spelling
 from shortlist.data.dataset import Dataset, Origin
-from shortlist.data.label_cells import JOINER
+from shortlist.data.label_cells import JOINER, find_form
 from shortlist.data.labels import MULTI_LABEL_TASK, Classes, as_label, flat_labels, label_key
 from shortlist.data.texts import as_text
 from shortlist.errors import ShortlistError, option_name
@@ -149,10 +150,13 @@ def _lookalikes(task: str, classes: Classes) -> list[str]:
 
 def _mixtures(task: str, classes: Classes) -> list[str]:
     """Classes that are other classes' names joined, as in a multi-label column."""
+    joiner = JOINER
+    with suppress(ShortlistError):
+        joiner = find_form(classes.values)
     mixtures = [
         label
         for label in classes.values
-        if JOINER in str(label) and all(classes.number(p) >= 0 for p in str(label).split(JOINER))
+        if joiner in str(label) and all(classes.number(p) >= 0 for p in str(label).split(joiner))
     ]
     return [
         f"{task}: {label!r} is taken for one class. If rows have several labels, set "

@@ -1,6 +1,6 @@
 """Labelled rows, each with its id and its origin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Self
@@ -9,7 +9,17 @@ import numpy as np
 import pandas as pd
 
 from shortlist.data.duplicates import exact_groups, near_groups
-from shortlist.data.labels import MULTI_LABEL_TASK, Label, indicator_names, label_columns, label_key
+from shortlist.data.label_cells import JOINER
+from shortlist.data.labels import (
+    MULTI_LABEL_TASK,
+    Classes,
+    Label,
+    flat_labels,
+    indicator_names,
+    label_columns,
+    label_form,
+    label_key,
+)
 from shortlist.data.limits import MAX_TRAINING_ROWS
 from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError
@@ -38,11 +48,14 @@ class Dataset:
     label_columns: list[str] = field(default_factory=list)  # in a file, if not named as the tasks
     indicator_columns: list[Label] | None = None  # the labels of a table with a 0/1 column each
     listed: dict[str, list[Label]] = field(default_factory=dict)  # by task: a closed list's labels
+    label_form: str | None = None  # how one column held several labels: see `find_form`
 
     @classmethod
     def of(cls, X: Any, y: Any, multi_label: bool = False, dates: Any = None) -> Self:
         """Users' texts and labels, checked and lined up."""
-        texts, labels = _lined_up(X, y, multi_label)
+        y = list(y) if isinstance(y, Iterator) else y
+        form = label_form(y) if multi_label and y is not None else None
+        texts, labels = _lined_up(as_texts(X), label_columns(y, multi_label, form))
         self = cls(
             texts,
             labels,
@@ -50,6 +63,7 @@ class Dataset:
             multi_label=multi_label,
             text_columns=_column_names(X),
             indicator_columns=indicator_names(y) if multi_label else None,
+            label_form=form,
         )
         self._refuse_mixed_up(X)
         return self._dated(dates)
@@ -60,15 +74,36 @@ class Dataset:
         tasks = [MULTI_LABEL_TASK] if multi_label else tasks
         return cls([], {task: [] for task in tasks}, *_numbered(0), multi_label=multi_label)
 
-    def like(self, X: Any, y: Any, dates: Any = None) -> Self:
-        """Other rows, under these rows' task names. A task with no column is unlabelled."""
-        texts, labels = _lined_up(X, y, self.multi_label, self.text_columns)
+    def like(
+        self, X: Any, y: Any, dates: Any = None, classes: Mapping[str, Classes] | None = None
+    ) -> Self:
+        """Other rows, read as these were, whose `classes` are by default their own labels.
+
+        They get these rows' task names. A task with no column is unlabelled.
+        """
+        classes = classes or {
+            task: Classes(self.listed.get(task) or list(set(flat_labels(column, self.multi_label))))
+            for task, column in self.labels.items()
+        }
+        form = self.label_form or (JOINER if self.indicator_columns is None else None)
+        texts, labels = _lined_up(
+            as_texts(X, self.text_columns),
+            label_columns(y, self.multi_label, form, next(iter(classes.values()))),
+        )
         tasks = list(self.labels)
         if len(tasks) == len(labels) == 1:
             labels = dict(zip(tasks, labels.values(), strict=True))
         elif not set(tasks) & set(labels):
             raise ShortlistError(f"The labels {list(labels)} name none of the tasks {tasks}.")
         labels = {task: labels.get(task, [None] * len(texts)) for task in tasks}
+        for task, column in labels.items():
+            if meant := classes[task].unpadded(set(flat_labels(column, self.multi_label))):
+                labels[task] = [
+                    [meant.get(v, v) for v in cell]
+                    if isinstance(cell, list)
+                    else meant.get(cell, cell)
+                    for cell in column
+                ]
         ids, origins = _numbered(len(texts))
         return replace(self, texts=texts, labels=labels, ids=ids, origins=origins)._dated(dates)
 
@@ -144,7 +179,7 @@ class Dataset:
         if len(values) != len(self):
             raise ShortlistError(f"There are {len(self)} texts and {len(values)} dates.")
         parsed = np.zeros(len(self), dtype="datetime64[s]")
-        parsed[usable] = parse_dates([values[row] for row in usable])
+        parsed[usable] = parse_dates([values[row] for row in usable], usable)
         return replace(self, dates=parsed)
 
     def _refuse_mixed_up(self, X: Any) -> None:
@@ -155,6 +190,12 @@ class Dataset:
                 raise ShortlistError(
                     f"The label column {name!r} is also among the text columns, so the model would "
                     "read its answers there. Pass only the columns that new rows will have."
+                )
+        for column in self.labels.values() if self.multi_label and len(self) > 1 else ():
+            if column[0] and all(cell and set(cell) == set(column[0]) for cell in column):
+                raise ShortlistError(
+                    f"Every row has the same labels, {column[0][:10]}. Check that this is the "
+                    f"label column, and that a cell holds only its own row's, joined by {JOINER!r}."
                 )
         texts = len(set(self.texts) - {""})
         for name, labels in () if self.multi_label else self.labels.items():
@@ -167,9 +208,8 @@ class Dataset:
 
 
 def _lined_up(
-    X: Any, y: Any, multi_label: bool, text_columns: Sequence[str] = ()
+    texts: list[str], labels: dict[str, list[Any]]
 ) -> tuple[list[str], dict[str, list[Any]]]:
-    texts, labels = as_texts(X, text_columns), label_columns(y, multi_label)
     if len(texts) > MAX_TRAINING_ROWS:
         raise ShortlistError(
             f"There are {len(texts):,} labelled rows, and the limit is {MAX_TRAINING_ROWS:,}. "

@@ -20,11 +20,12 @@ _UNIX_EPOCH = datetime(1970, 1, 1)
 _NO_YEAR = datetime(4, 1, 1)  # Fills the parts that a text leaves out.
 
 
-def parse_dates(values: Iterable[Any]) -> NDArray[np.datetime64]:
+def parse_dates(values: Iterable[Any], rows: Iterable[int] | None = None) -> NDArray[np.datetime64]:
     """Give `datetime64[s]` values, in UTC where a text has an offset.
 
     A year or a month stands for its first day. Whether the day or the month comes first is
     decided once, for the whole column. Blank, unreadable and ambiguous dates are refused.
+    If the values are only some of a column, `rows` gives their places in it, from 0.
     """
     texts = [as_text(plain(value)).strip() for value in values]
     distinct = list(dict.fromkeys(texts))
@@ -35,8 +36,9 @@ def parse_dates(values: Iterable[Any]) -> NDArray[np.datetime64]:
             parsed[text] = np.datetime64(_parse(text, day_first), "s")
         except (ValueError, OverflowError) as error:
             problem = f"{text[:60]!r} is not a date" if text else "the date is blank"
+            row = list(range(len(texts)) if rows is None else rows)[texts.index(text)]
             raise ShortlistError(
-                f"Row {texts.index(text) + 1}: {problem}. Write dates as 2024-01-31 or 2024."
+                f"Row {row + 1}: {problem}. Write dates as 2024-01-31 or 2024."
             ) from error
     return np.array([parsed[text] for text in texts], dtype="datetime64[s]")
 

@@ -1,5 +1,6 @@
 """Users' labels to class numbers and back."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from shortlist.data.label_cells import split_cells
+from shortlist.data.label_cells import find_form, only_label, split_cells
 from shortlist.data.limits import MAX_CLASSES
 from shortlist.data.texts import as_text, is_missing
-from shortlist.errors import ShortlistError, option_name
+from shortlist.errors import ShortlistError
 
 Label = str | int | float | bool
 UNLABELLED = -1
@@ -28,11 +29,8 @@ _NO = {"0", "0.0", "false", "no", "n"}
 def as_label(value: Any) -> Label | None:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, list | tuple | set | np.ndarray):
-        raise ShortlistError(
-            f"The label {value!r} is a list. For several labels a row, set "
-            f"{option_name('multi_label', True)}."
-        )
+    if isinstance(value, list | tuple | set | np.ndarray | Mapping):
+        raise ShortlistError(f"The label {str(value)[:80]} is not a name or a number. Give one.")
     if is_missing(value):
         return None
     if isinstance(value, float) and value.is_integer():
@@ -50,21 +48,30 @@ def flat_labels(column: Sequence[Any], multi_label: bool) -> list[Label]:
     return [label for label in labels if label is not None]
 
 
-def label_columns(y: Any, multi_label: bool) -> dict[str, list[Any]]:
-    """Each task's labels: a label or None a row, or for multi-label a list of labels or None."""
+def label_columns(
+    y: Any, multi_label: bool, form: str | None = None, known: "Classes | None" = None
+) -> dict[str, list[Any]]:
+    """Each task's labels: a label or None a row, or for multi-label a list of labels or None.
+
+    `form` is how a column of several labels was read in training, and `known` are its classes.
+    """
     if y is None:
         raise ShortlistError("This requires y to be passed, but the target y is None.")
     y = _as_container(y)
     if multi_label:
-        return {MULTI_LABEL_TASK: _label_lists(y)}
+        return {MULTI_LABEL_TASK: _label_lists(y, form, known)}
     if isinstance(y, np.ndarray) and y.ndim == 2:
         y = pd.DataFrame(y)
     if not isinstance(y, pd.DataFrame):
         name = getattr(y, "name", None)
-        return {"label" if name is None else str(name): [as_label(value) for value in y]}
+        return {"label" if name is None else str(name): _single_labels(y)}
     if y.columns.has_duplicates:
         raise ShortlistError(f"A label column is named twice in {list(y.columns)}. Name each once.")
-    return {str(name): [as_label(value) for value in y[name].tolist()] for name in y.columns}
+    return {str(name): _single_labels(y[name].tolist()) for name in y.columns}
+
+
+def _single_labels(cells: Iterable[Any]) -> list[Label | None]:
+    return [as_label(only_label(cell)) for cell in cells]
 
 
 def _as_container(y: Any) -> Any:
@@ -104,12 +111,23 @@ def _flag_key(value: Any) -> str:
     return as_text(value).lower()
 
 
-def _label_lists(y: Any) -> list[list[Label] | None]:
-    names = indicator_names(y)
+def label_form(y: Any) -> str | None:
+    """How one column holds several labels in a cell; None for a table of 0/1 columns."""
+    return find_form(_cells(_as_container(y))) if indicator_names(y) is None else None
+
+
+def _cells(y: Any) -> list[Any]:
+    return list(y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y)
+
+
+def _label_lists(y: Any, form: str | None, known: "Classes | None") -> list[list[Label] | None]:
+    is_table = getattr(y, "ndim", 1) == 2 and y.shape[1] > 1
+    names = None if form and not is_table else indicator_names(y)
     if names is None:
+        is_known = (lambda text: known.number(text) >= 0) if known else None
         return [
-            [label for label in map(as_label, cell) if label is not None]
-            for cell in split_cells(list(y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y))
+            None if cell is None else [label for label in map(as_label, cell) if label is not None]
+            for cell in split_cells(_cells(y), form, is_known)
         ]
     rows = [[_flag_key(cell) for cell in row] for row in np.asarray(y, dtype=object).tolist()]
     for row in rows:
@@ -166,6 +184,22 @@ class Classes:
 
     def number(self, label: Label | None) -> int:
         return UNLABELLED if label is None else self._numbers.get(label_key(label), UNSEEN)
+
+    def unpadded(self, labels: Iterable[Label]) -> dict[Label, Label]:
+        """The classes meant by codes that lost or gained their zeros, as 110 and 0110 do."""
+        codes = [value for value in self.values if re.fullmatch("[0-9]{1,30}", str(value))]
+        by_number = defaultdict(list)
+        for code in codes:
+            by_number[str(code).lstrip("0")].append(code)
+        # Among texts of several lengths, as in a tree of codes, 011 and 11 may well differ.
+        one_width = len({len(str(code)) for code in codes}) == 1
+        return {
+            label: same[0]
+            for label in labels
+            if self.number(label) == UNSEEN
+            and len(same := by_number.get(str(label).lstrip("0"), [])) == 1
+            and (one_width or not (isinstance(label, str) and isinstance(same[0], str)))
+        }
 
     def encode(self, labels: Sequence[Label | None]) -> np.ndarray:
         return np.array([self.number(label) for label in labels], dtype=np.int64)

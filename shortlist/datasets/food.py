@@ -10,7 +10,7 @@ from urllib.request import urlopen
 
 import pandas as pd
 
-from shortlist.errors import JobStopped, ShortlistError
+from shortlist.errors import JobStopped, ShortlistError, option_name
 from shortlist.files import atomic_path
 
 _REPOSITORY = "food-hazard-detection-semeval-2025/food-hazard-detection-semeval-2025.github.io"
@@ -34,11 +34,13 @@ Food recall notices, labelled by Agroknow's food experts.
 """
 
 
-def download_food(folder: str | os.PathLike[str], base_url: str = FOOD_URL) -> list[Path]:
+def download_food(
+    folder: str | os.PathLike[str], base_url: str = FOOD_URL, overwrite: bool = False
+) -> list[Path]:
     """Save `train.csv`, `valid.csv` and `LICENSE-food.md` in `folder`, and give their paths.
 
-    Nothing is saved unless both downloads succeed, and a different file of the same name is never
-    replaced. `base_url` is the address of a folder that holds the official files.
+    Nothing is saved unless both downloads succeed, and a different file of the same name is kept
+    unless you `overwrite`. `base_url` is the address of a folder that holds the official files.
     """
     if not base_url.startswith(("https://", "http://")):
         raise ShortlistError(f"The address {base_url!r} must start with https:// or http://.")
@@ -48,10 +50,10 @@ def download_food(folder: str | os.PathLike[str], base_url: str = FOOD_URL) -> l
         contents = [_fetch(f"{base_url.rstrip('/')}/incidents_{path.name}") for path in paths[:2]]
         contents.append(_CREDIT.encode())
         for path, temporary, content in zip(paths, temporaries, contents, strict=True):
-            if path.exists() and path.read_bytes() != content:
+            if not overwrite and path.exists() and path.read_bytes() not in (content, b""):
                 raise ShortlistError(
                     f"{path} exists and differs from the download. "
-                    "Move it, or choose another folder."
+                    f"Move it, choose another folder, or give {option_name('overwrite', True)}."
                 )
             temporary.write_bytes(content)
     return paths

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -23,12 +23,15 @@ from shortlist.eval.predictions import Predictions, pooled, predict
 from shortlist.eval.recommending import Recommendation, advice, cheapest, differences
 from shortlist.eval.report import Page, write_report
 from shortlist.evidence import Evidence
+from shortlist.files import atomic_path
+from shortlist.jobs import outputs
 from shortlist.jobs.tables import write_table
 from shortlist.pipeline.pipeline import PARAMETERS
 from shortlist.pipeline.result import FIELDS
 from shortlist.scorers.base import Progress, no_progress
 
 REPORT = "report.html"
+_MANIFEST = "tables.manifest.json"
 TABLES = {name: f"{name}.csv" for name in ("results", "folds", "classes", "predictions", "curves")}
 TABLES["semeval"] = "semeval-scores.csv"
 _WITH_DEVIATION = [f"{part}{metric}" for part in ("", "high_", "low_") for metric in METRICS]
@@ -44,6 +47,7 @@ def compare(
     output: str | PathLike[str] | None = None,
     dry_run: bool = False,
     progress: Progress = no_progress,
+    before_writing: Callable[[], None] = lambda: None,
     **options: Any,
 ) -> Any:
     """Cross the choices on the same folds, and give a `Comparison`.
@@ -85,8 +89,17 @@ def compare(
         return experiment.estimate(progress)
     comparison = Comparison(experiment, progress)
     if output is not None:
+        before_writing()
         comparison.write(output)
     return comparison
+
+
+def check_folder(folder: Path, inputs: outputs.Inputs, overwrite: bool) -> None:
+    """Raise if writing a comparison here would destroy anything but an earlier one."""
+    kinds = dict.fromkeys(TABLES.values(), outputs.COMPARISON)
+    kinds |= {REPORT: outputs.REPORT, _MANIFEST: outputs.MANIFEST}
+    for name, kind in kinds.items():
+        outputs.check_output(folder / name, kind, inputs, overwrite, folder / _MANIFEST)
 
 
 class Comparison:
@@ -167,6 +180,9 @@ class Comparison:
             with write_table(Path(folder, file)) as writer:
                 for part in self._predictions() if name == "predictions" else [getattr(self, name)]:
                     writer.write(part)
+        written = [path for file in TABLES.values() if (path := Path(folder, file)).exists()]
+        with atomic_path(Path(folder, _MANIFEST)) as draft:
+            draft.write_text(outputs.manifest_text(outputs.COMPARISON, written), encoding="utf-8")
         pages = [self._page(task) for task in self.recommendations]
         semeval = [line | {"name": str(Setup.of(line))} for line in self.semeval.to_dict("records")]
         more = {"semeval": semeval, "metric": self.metric, "recommendations": self.recommendations}

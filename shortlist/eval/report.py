@@ -18,6 +18,7 @@ from shortlist.eval.options import METRICS
 from shortlist.eval.predictions import Predictions
 from shortlist.evidence import Evidence
 from shortlist.files import atomic_path
+from shortlist.jobs.outputs import sealed
 
 _MOST_CORRELATED, _MOST_PAIRS, _EXAMPLES = 12, 8, 2
 _LONGEST_PROMPT, _LONGEST_EXAMPLE = 4_000, 300
@@ -101,4 +102,4 @@ def write_report(path: Path, title: str, basis: str, pages: list[Page], **more: 
     more |= {"title": title, "basis": basis, "pages": pages}
     html = charts.TEMPLATES.get_template("report.html").render(more)
     with atomic_path(path) as draft:
-        draft.write_text(html, encoding="utf-8", errors="replace")
+        draft.write_bytes(sealed(html.encode(errors="replace")))

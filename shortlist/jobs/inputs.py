@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +11,13 @@ import pandas as pd
 
 from shortlist.data.limits import MAX_TRAINING_ROWS
 from shortlist.data.texts import as_text, as_texts
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, option_name
 from shortlist.jobs.tables import Table, open_table
 from shortlist.jobs.tables.header import fold
 from shortlist.jobs.tables.text import TextFile
 from shortlist.model.model import Model
 
-logger = logging.getLogger("shortlist")
+logger = logging.getLogger("shortlist.tables")
 
 
 def open_texts(
@@ -37,8 +36,11 @@ def open_texts(
     taken = set(map(fold, others))
     free = [name for name in table.columns if fold(name) not in taken]
     if len(free) == 1:
-        if fold(free[0]) not in map(fold, usual or ["text"]):  # A missing header shows here.
-            logger.warning("%s: the texts are those below the header %r.", table.name, free[0][:80])
+        if fold(free[0]) not in map(fold, [*(usual or ["text"]), "1"]):  # It may be no header.
+            logger.warning(
+                "%s: the texts are those below the header %r. If that is a text too, give %s.",
+                *(table.name, free[0][:80], option_name("no_header", True)),
+            )
         return table, free
     return table, _columns(table, usual or ["text"], " Name the text column with --text.")
 
@@ -165,15 +167,3 @@ def _named(table: Table, names: Iterable[str], option: str) -> list[str]:
         if columns.count(name) > 1:
             raise ShortlistError(f"{option} names the column {name!r} twice. Name each once.")
     return columns
-
-
-def refuse_replacing(output: str | Path, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
-    """Raise if writing `output` would destroy one of the files that a command reads."""
-    for source in filter(None, inputs):
-        path = os.fspath(source)
-        if not os.path.exists(path):
-            path = path.rpartition("#")[0]  # A workbook's sheet.
-        if os.path.exists(output) and os.path.exists(path) and os.path.samefile(output, path):
-            raise ShortlistError(
-                f"The output {output} would replace the input {path}. Choose another name."
-            )

@@ -7,7 +7,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ import pandas as pd
 from shortlist import __version__
 from shortlist.data.texts import as_texts
 from shortlist.errors import ShortlistError
-from shortlist.files import atomic_path
-from shortlist.jobs.corrections import corrections_guard
-from shortlist.jobs.inputs import open_texts, refuse_replacing
+from shortlist.jobs.inputs import open_texts
+from shortlist.jobs.outputs import LABELLED, file_hash, output_file
 from shortlist.jobs.tables import write_table
 from shortlist.jobs.tables.header import fold
 from shortlist.pipeline.estimate import Estimate
@@ -28,7 +26,6 @@ from shortlist.pipeline.summary import Summary
 from shortlist.scorers.base import Progress, no_progress
 
 CHUNK_ROWS = 2_048
-MANIFEST_FORMAT = 1
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -96,28 +93,18 @@ class Job:
         engine: Engine | None = None,
         progress: Progress = no_progress,
         report: Reporter = lambda status: None,
+        overwrite: bool = False,
     ) -> Summary:
         """Write the output and its manifest, and give the summary.
 
         `progress` follows the steps before the first row, and `report` the rows.
         """
-        manifest = None if output == "-" else Path(f"{output}.manifest.json")
-        refuse_corrections = corrections_guard(output, self.tasks)
         inputs = [self.model_path, self.table.path, self.pipeline.options.template]
-        for path in (output, manifest) if manifest else ():
-            refuse_replacing(path, inputs)
-
-        def before_replacing() -> None:
-            refuse_corrections()
-            if manifest:  # Never an old manifest beside a new output.
-                manifest.unlink(missing_ok=True)
-
         origin = self.provenance()
         engine = engine if engine and self.table.n_rows else run_locally
         with ExitStack() as stack:
-            draft = manifest and stack.enter_context(atomic_path(manifest))
-            writer = stack.enter_context(write_table(output, self.table, before_replacing))
-            refuse_corrections()
+            draft = stack.enter_context(output_file(output, LABELLED, inputs, overwrite, origin))
+            writer = stack.enter_context(write_table(draft, self.table))
             run = stack.enter_context(self.pipeline.start(progress))
             if self.table.n_rows:
                 run.prepare()
@@ -127,12 +114,8 @@ class Job:
             for chunk, added in stack.enter_context(closing(engine(self, run, report))):
                 writer.write(pd.concat([chunk, added.set_axis(chunk.index)], axis="columns"))
             summary = run.summary()
-            if draft:
-                created = datetime.now(UTC).isoformat(timespec="seconds")
-                source = {"path": self.table.name, "text_columns": self.text_columns}
-                record = {"format": MANIFEST_FORMAT, "created": created, **origin}
-                record |= {"input": source, "summary": summary}
-                draft.write_text(json.dumps(record, indent=2, default=repr) + "\n")
+            source = {"path": self.table.name, "text_columns": self.text_columns}
+            origin |= {"input": source | {"encoding": self.table.encoding}, "summary": summary}
         return summary
 
     def provenance(self) -> dict[str, Any]:
@@ -141,11 +124,9 @@ class Job:
         settings, tasks = dict(vars(pipeline.options)), pipeline.model.report["tasks"]
         template = settings.pop("template")
         template_hash = hashlib.sha256(pipeline.template_source.encode()).hexdigest()
-        with open(self.model_path, "rb") as file:
-            model_hash = hashlib.file_digest(file, "sha256").hexdigest()
         return {
             "shortlist": __version__,
-            "model": {"path": str(self.model_path), "sha256": model_hash},
+            "model": {"path": str(self.model_path), "sha256": file_hash(self.model_path)},
             "llm": llm and {"name": llm.name, "identity": json.loads(llm.identity)},
             "template": {"path": template and str(template), "sha256": template_hash},
             "settings": settings,

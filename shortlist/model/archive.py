@@ -1,11 +1,15 @@
 """The model file: a zip of one JSON document and the arrays that it points to. No pickle."""
 
+import hashlib
 import json
+import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +19,19 @@ from shortlist.files import atomic_path
 
 FORMAT_VERSION = 2
 _INDEX = "shortlist.json"
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    AttributeError,
+    ArithmeticError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
 
 # Any object that is not a plain value, an array or a container: its name, and its state.
 Record = tuple[str, dict[str, Any]]
@@ -22,38 +39,86 @@ Record = tuple[str, dict[str, Any]]
 
 def write(path: Path, content: Any, as_record: Callable[[Any], Record]) -> None:
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        index = {"format": FORMAT_VERSION, "content": _pack(content, archive, as_record)}
-        archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index), zipfile.ZIP_DEFLATED, 1)
+        packed = _pack(content, archive, as_record)
+        index = json.dumps({"format": FORMAT_VERSION, "content": packed}).encode()
+        size = sum(member.file_size for member in archive.filelist)
+        fits = _in_proportion(index, size) or _in_proportion(index, len(zlib.compress(index, 1)))
+        method = zipfile.ZIP_DEFLATED if fits else zipfile.ZIP_STORED
+        archive.writestr(zipfile.ZipInfo(_INDEX), index, method, 1)
+        archive.comment = _seal(archive)
 
 
-def read(path: Path, from_record: Callable[..., Any], from_format_1: Callable[..., Any]) -> Any:
+def is_as_written(path: Path) -> bool:
+    """Whether this is a model file that no other program has changed."""
+    with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive, open(path, "rb") as file:
+        index = _index(archive, path.stat().st_size)
+        # Format 1 has no seal, but another program would date its members or add some.
+        names = [*map(str, range(len(archive.filelist) - 1)), _INDEX]
+        file.seek(-22 - len(archive.comment), 2)
+        return (
+            archive.comment == (b"" if index.startswith('{"format": 1,') else _seal(archive))
+            and file.read(4) == b"PK\5\6"
+            and [(m.filename, m.date_time[0]) for m in archive.filelist]
+            == [(n, 1980) for n in names]
+            and archive.testzip() is None
+        )
+    return False
+
+
+def _seal(archive: zipfile.ZipFile) -> bytes:
+    return hashlib.sha256(str([m.CRC for m in archive.filelist]).encode()).hexdigest().encode()
+
+
+def _most_bytes(size: int) -> int:
+    return 32_000_000 + 8 * size
+
+
+def _in_proportion(index: bytes, size: int) -> bool:
+    """Whether a file of this size may unpack to such an index. Each value in it takes memory."""
+
+    def is_few(text: bytes) -> bool:
+        return sum(map(text.count, b",[{")) <= 500_000 + size // 8
+
+    return len(index) <= _most_bytes(size) and (is_few(index) or is_few(_STRING.sub(b"", index)))
+
+
+def _index(archive: zipfile.ZipFile, size: int) -> str:
+    """A small file that would unpack to a great deal is refused before it does."""
+    members, own = archive.infolist(), archive.getinfo(_INDEX)
+    if sum(member.file_size for member in members) > size + _most_bytes(size) or any(
+        member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members
+    ):
+        raise ValueError("out of proportion")
+    with archive.open(own) as member:
+        index = member.read(own.file_size)  # With no size, a false one would not bound it.
+    if own.compress_type != zipfile.ZIP_STORED and not _in_proportion(index, size):
+        raise ValueError("out of proportion")
+    return index.decode()
+
+
+def read(
+    path: Path, from_record: Callable[..., Any], from_format_1: Callable[..., Any], kind: type
+) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
-            index = json.loads(archive.read(_INDEX))
+            index = json.loads(_index(archive, path.stat().st_size))
             if index["format"] > FORMAT_VERSION:
                 raise ShortlistError(
                     f"{path} has model format {index['format']}, and this version of Shortlist "
                     f"reads up to {FORMAT_VERSION}. Upgrade Shortlist."
                 )
-            content = _unpack(index["content"], archive)
-        return _built(from_format_1(content) if index["format"] == 1 else content, from_record)
+            content = _unpack(index["content"], archive, dict(archive.NameToInfo))
+        built = _built(from_format_1(content) if index["format"] == 1 else content, from_record)
+        if not isinstance(built, kind):
+            raise TypeError(f"not a {kind.__name__}")
+        return built
     except ShortlistError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise ShortlistError(
             f"Cannot open the model {path}: {error.strerror}. `shortlist fit` makes one."
         ) from None
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+    except _DAMAGE as error:
         raise ShortlistError(
             f"{path} is damaged or is not a Shortlist model. Give the file that `shortlist fit` "
             "wrote, before the input; if this is it, copy it again or fit a new one."
@@ -86,22 +151,21 @@ def _pack(value: Any, archive: zipfile.ZipFile, as_record: Callable[[Any], Recor
     return {kind: _pack(payload, archive, as_record)}
 
 
-def _unpack(value: Any, archive: zipfile.ZipFile) -> Any:
-    """Records come as tuples."""
+def _unpack(value: Any, archive: zipfile.ZipFile, unread: dict[str, zipfile.ZipInfo]) -> Any:
+    """Records come as tuples. No member is read twice."""
     if isinstance(value, list):
-        return [item if isinstance(item, str) else _unpack(item, archive) for item in value]
+        return [item if isinstance(item, str) else _unpack(item, archive, unread) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, payload),) = value.items()
-    payload = _unpack(payload, archive)
+    payload = _unpack(payload, archive, unread)
     match kind:
-        case "bytes":
-            return archive.read(payload)
-        case "array":
-            with archive.open(payload) as member:
-                array = np.lib.format.read_array(member, allow_pickle=False)
-                member.read()  # the checksum is verified at the end of the member
-            return array
+        case "bytes" | "array":
+            info = unread.pop(payload)
+            with archive.open(info) as member:
+                content = member.read(info.file_size) if kind == "bytes" else _array(member, info)
+                member.read(1)  # the checksum is verified at the end of the member
+            return content
         case "csr_matrix" | "csr_array":
             matrix = getattr(sparse, kind)(tuple(payload[:3]), shape=tuple(payload[3]))
             matrix.check_format()
@@ -113,6 +177,15 @@ def _unpack(value: Any, archive: zipfile.ZipFile) -> Any:
         case "dict":
             return dict(payload)
     raise ValueError(f"unknown kind {kind!r}")
+
+
+def _array(member: IO[bytes], info: zipfile.ZipInfo) -> np.ndarray:
+    np.lib.format.read_magic(member)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+    if math.prod(shape) * max(dtype.itemsize, 1) != info.file_size - member.tell():
+        raise ValueError("the array is not as large as it says")
+    member.seek(0)
+    return np.lib.format.read_array(member, allow_pickle=False)
 
 
 def _built(value: Any, from_record: Callable[..., Any]) -> Any:

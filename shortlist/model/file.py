@@ -40,7 +40,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "Dataset": (
         Dataset,
         "texts labels ids origins dates multi_label text_columns label_columns indicator_columns "
-        "listed",
+        "listed label_form",
     ),
     "ClassList": (ClassList, "entries"),
     "ListedClass": (ListedClass, "label description synonyms parent code"),
@@ -72,7 +72,7 @@ def save_model(model: Model, path: str | PathLike[str]) -> None:
 
 def load_model(path: str | PathLike[str], **fit_options: Any) -> Model:
     """No code in the file is run. Another coverage or method than the model's applies at once."""
-    model = archive.read(Path(path), _from_record, format1.upgraded)
+    model = archive.read(Path(path), _from_record, format1.upgraded, Model)
     # Whatever else a file may name, such as an LLM or a template's path, is dropped.
     allowed = model.prompt_options.keys() & PromptOptions().saved()
     model = replace(model, prompt_options={name: model.prompt_options[name] for name in allowed})

@@ -90,7 +90,8 @@ class Model:
 
     def rows(self, X: Any, y: Any, dates: Any = None) -> Dataset:
         """Labelled rows, under this model's task and column names."""
-        return self.calibration_rows.like(X, y, dates)
+        classes = {task.name: task.classes for task in self.tasks}
+        return self.calibration_rows.like(X, y, dates, classes)
 
     def score(self, texts: Sequence[str], look_up: bool = True) -> Scored:
         """Score at most `BATCH_ROWS` texts. With `look_up`, a person's label for one stands."""

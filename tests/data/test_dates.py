@@ -57,3 +57,8 @@ def test_single_values(value, expected):
 def test_doubtful_dates_are_refused(values, message):
     with pytest.raises(ShortlistError, match=message):
         parse_dates(values)
+
+
+def test_a_bad_date_among_some_rows_names_its_own():
+    with pytest.raises(ShortlistError, match="Row 8: 'soon'"):
+        parse_dates(["2024", "soon"], rows=[2, 7])

@@ -1,13 +1,18 @@
-"""Find the row of column names, which may stand below a title."""
+"""Find the row of column names, which may stand below a title and above further headings."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from statistics import median_low
+from statistics import median_low, multimode
 from typing import Any
 
 HEAD_ROWS = 60  # How many rows that are not empty are searched for the header.
-_NUMBER_OR_DATE = re.compile(r"[\d\s.,:/+-]+")
+NUMBER_OR_DATE = re.compile(r"[\d\s.,:/+-]+")
+_VALUE = re.compile(r"[\d\s.,:/+-]*\d[\d\s.,:/+-]*([ap]m)?|\S*\d\S*")  # Or an id.
+# What Qualtrics and SurveyMonkey write in the last row of their headings.
+_SURVEY_MARK = re.compile(r'\{"importid":.*|open-ended response')
+
+Numbered = tuple[int, Sequence[Any]]  # A row, after its line or its number in the sheet.
 
 
 def fold(name: object) -> str:
@@ -20,48 +25,100 @@ def is_blank(cell: object) -> bool:
 
 
 class Header:
-    """The header among the first `rows` that are not empty: by the wanted names, else by shape."""
+    """The header among the first rows that are not empty: by the wanted names, else by shape.
 
-    def __init__(self, rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> None:
-        self.rows = rows
-        self.index, self.n_wanted = _find(rows, set(map(fold, wanted))) if rows else (0, 0)
-        self.names = rows[self.index] if rows else []
-        widths = [len(row) for row in rows[self.index :]]
-        self.regularity = widths.count(len(self.names)) / max(len(widths), 1)
+    The data begins at `rows[start]`. If no header is `present`, columns are numbered from 1.
+    """
+
+    def __init__(self, head: Sequence[Numbered], wanted: Sequence[str], present: bool) -> None:
+        self.rows, self.present = [row for _, row in head], present
+        self._lines = [line for line, _ in head]
+        self._filled = [
+            {i: fold(cell) for i, cell in enumerate(row) if not is_blank(cell)} for row in self.rows
+        ]
+        self._extents = [max(cells) + 1 for cells in self._filled]
+        self.names: Sequence[Any]
+        if present and head:
+            self.index, self.n_wanted = self._find(set(map(fold, wanted)))
+            self.names = self.rows[self.index]
+            self.start = self.index + 1 + self._further_headings()
+        else:
+            width = max(multimode(map(len, self.rows)), default=0)
+            self.names = [str(number + 1) for number in range(width)]
+            self.index = self.start = 0
+            self.n_wanted = len(set(wanted).intersection(self.names[1:]))
+        self.regularity = self._share_as_wide(self.rows[self.index :], self.names)
 
     @property
     def is_grid(self) -> bool:
         """Whether the cells are columns, rather than the clauses of sentences."""
         if len(self.names) < 2:
             return False
-        is_prose = not self.n_wanted and self.names[1].startswith(" ")
-        return self.index == 0 or (self.regularity >= 0.8 and not is_prose)
+        second = next(row[1] for row in self.rows[self.index :] if len(row) > 1)
+        is_prose = not self.n_wanted and second.startswith(" ")
+        return (self.present and self.index == 0) or (self.regularity >= 0.8 and not is_prose)
 
+    @staticmethod
+    def _share_as_wide(rows: Sequence[Sequence[Any]], other: Sequence[Any]) -> float:
+        return sum(len(row) == len(other) for row in rows) / max(len(rows), 1)
 
-def _find(rows: Sequence[Sequence[Any]], names: set[str]) -> tuple[int, int]:
-    filled = [{i: fold(cell) for i, cell in enumerate(row) if not is_blank(cell)} for row in rows]
-    extents = [max(cells) + 1 for cells in filled]
+    def _find(self, names: set[str]) -> tuple[int, int]:
+        indexes = range(len(self.rows))
+        found = [self._n_wanted(i, names) for i in indexes]
+        best = max(indexes, key=lambda i: (found[i], not self._is_title(i) and i < indexes[-1]))
+        if found[best]:
+            return best, found[best]
+        first = next(i for i in indexes if not self._is_title(i))
+        return 0 if self._holds_values(first) else first, 0
 
-    def holds_values(index: int) -> bool:
-        return any(map(_NUMBER_OR_DATE.fullmatch, filled[index].values()))
+    def _holds_values(self, index: int) -> bool:
+        return any(map(NUMBER_OR_DATE.fullmatch, self._filled[index].values()))
 
-    def is_title(index: int) -> bool:
+    def _is_title(self, index: int) -> bool:
         """One cell, or a `key, value` pair, above wider rows."""
-        cells, below = filled[index], extents[index + 1 :]
-        return list(cells) in ([0], [0, 1]) and bool(below) and extents[index] < median_low(below)
+        below, is_short = self._extents[index + 1 :], list(self._filled[index]) in ([0], [0, 1])
+        return is_short and bool(below) and self._extents[index] < median_low(below)
 
-    def n_wanted(index: int) -> int:
-        found = names.intersection(filled[index].values())
-        if found and any(len(above) >= len(filled[index]) for above in filled[:index]):
-            # It may be a row of data in which a cell happens to read `text`.
-            others = (cells for cells in filled if cells != filled[index])
-            if holds_values(index) or any(found <= set(cells.values()) for cells in others):
+    def _n_wanted(self, index: int, names: set[str]) -> int:
+        """How many names the row holds; 0 if it may be data in which a cell reads `text`."""
+        row, cells = self.rows[index], self._filled[index]
+        found = names.intersection(cells.values())
+        if not found or index == 0:
+            return len(found)
+        if max(self._extents[:index]) >= self._extents[index]:
+            others = (other for other in self._filled if other != cells)
+            if self._holds_values(index) or any(found <= set(other.values()) for other in others):
                 return 0
-        return len(found)
+        gaps = [i for i in range(1, len(self.rows)) if self._lines[i] > self._lines[i - 1] + 1]
+        set_apart = index in gaps and (index <= 3 or len(cells) > 1) and index + 1 not in gaps
+        table_above = any(
+            len(above) == len(row) and len(filled) >= len(cells)
+            for above, filled in zip(self.rows[:index], self._filled, strict=False)
+        )
+        starts_table = not table_above and self._share_as_wide(self.rows[index + 1 :], row) >= 0.5
+        return len(found) if len(found) > 1 or set_apart or starts_table else 0
 
-    indexes = range(len(rows))
-    best = max(indexes, key=lambda i: (n_wanted(i), not is_title(i) and i < len(rows) - 1))
-    if n_wanted(best):
-        return best, n_wanted(best)
-    first = next(i for i in indexes if not is_title(i))
-    return 0 if holds_values(first) else first, 0
+    def _further_headings(self) -> int:
+        """How many rows below the names are a survey tool's questions and codes."""
+        names, below = self._filled[self.index], self._filled[self.index + 1 :]
+        if len(names) < 2 or not below:
+            return 0
+        for count, cells in reversed(list(enumerate(below[:2], 1))):
+            marks = [bool(_SURVEY_MARK.fullmatch(cell)) for cell in cells.values()]
+            if all(marks) or (any(marks) and count == 1 and 0 not in cells):
+                return count
+        first, rest = below[0], [cells for cells in below if cells not in (names, below[0])]
+        if len(rest) < 3 or any(first.items() & cells.items() for cells in rest):
+            return 0
+        # Words above columns of numbers, dates or ids, in a row that asks or restates something.
+        valued = [
+            i for i in names if all(_VALUE.fullmatch(cells.get(i, "")[:40]) for cells in rest)
+        ]
+        words = [re.sub(r"\W|_", "", first.get(i, "")) for i in valued]
+        if not words or not all(len(word) > 1 and word.isalpha() for word in words):
+            return 0
+        restates = any(
+            re.sub(r"\W|_", "", names[i]) in word for i, word in zip(valued, words, strict=True)
+        )
+        asks = any(cell.endswith("?") for cell in first.values())
+        return int(restates or (asks and not {"na", "nan", "null", "none"} & set(words)))

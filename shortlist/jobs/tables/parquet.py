@@ -47,7 +47,7 @@ def _opened(path: Path, name: str) -> Iterator[pq.ParquetFile]:
     with open(path, "rb") as raw:
         try:
             yield pq.ParquetFile(raw, buffer_size=1 << 16, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             raise ShortlistError(
                 f"{name} is damaged or is not a Parquet file ({error}). Export it again."
             ) from error

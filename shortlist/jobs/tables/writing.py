@@ -16,7 +16,7 @@ import pandas as pd
 from shortlist.data.cells import as_json, as_text, plain_rows
 from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
-from shortlist.jobs.tables.delimited import guard
+from shortlist.jobs.tables.formulas import guard
 from shortlist.jobs.tables.reading import DELIMITERS, JSON_LINES
 from shortlist.jobs.tables.table import Sink, Table
 
@@ -40,23 +40,18 @@ class TableWriter:
 
 
 @contextmanager
-def write_table(
-    path: str | os.PathLike[str],
-    like: Table | None = None,
-    before_replacing: Callable[[], None] = lambda: None,
-) -> Iterator[TableWriter]:
+def write_table(path: str | os.PathLike[str], like: Table | None = None) -> Iterator[TableWriter]:
     """Write the format that the extension names, or CSV to standard output for `-`.
 
     Nothing appears until the block ends without an error, and a path that cannot be written is
     refused on entry. `like` is the input whose rows are being copied: it is never replaced, its
     Parquet types are kept, and its size is checked against the format's limit on entry.
-    `before_replacing` is called once the draft is complete, and may raise to keep the old file.
     """
     name = os.fspath(path)
     suffix = ".csv" if name == "-" else Path(name).suffix.lower()
     if suffix not in (*DELIMITERS, *JSON_LINES, ".xlsx", ".parquet"):
         raise ShortlistError(
-            f"Cannot tell which format to write from the name {name!r}. "
+            f"Cannot tell which format to write from the name {Path(name).name!r}. "
             "End it in .csv, .tsv, .xlsx, .jsonl or .parquet, or give - for standard output."
         )
     if like and like.path and os.path.exists(name) and like.path.samefile(name):
@@ -76,13 +71,11 @@ def write_table(
         for_program = name == "-" or (like and (like.encoding == "utf-8" or like.arrow_schema))
         encoding = "utf-8" if for_program or suffix in JSON_LINES else "utf-8-sig"
         sink = partial(_text_sink, delimiter=DELIMITERS.get(suffix), encoding=encoding)
-    with _stdout_path() if name == "-" else atomic_path(name) as draft:
-        with ExitStack() as stack:
-            writer = TableWriter(lambda columns: stack.enter_context(sink(draft, columns)))
-            yield writer
-            if writer.columns is None:
-                writer.write(pd.DataFrame(columns=like.columns if like else []))
-        before_replacing()
+    with _stdout_path() if name == "-" else atomic_path(name) as draft, ExitStack() as stack:
+        writer = TableWriter(lambda columns: stack.enter_context(sink(draft, columns)))
+        yield writer
+        if writer.columns is None:
+            writer.write(pd.DataFrame(columns=like.columns if like else []))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import open_table, write_table
 
 FORMATS = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
@@ -48,12 +49,45 @@ def test_any_chunking_gives_the_same_rows(folder, suffix, n_rows, writing, readi
     assert pd.concat(chunks).T.to_dict("list") == dict(enumerate(rows))
 
 
-@given(data=st.data(), width=st.integers(1, 4), delimiter=st.sampled_from(",;\t"))
-def test_whatever_a_csv_writer_writes_is_read_back(folder, data, width, delimiter):
-    header = data.draw(st.permutations(["title", "b", "c", "d"][:width]))
-    rows = data.draw(grids(AWKWARD, width))
+def standard(rows, delimiter, quoting=csv.QUOTE_MINIMAL):
     file = io.StringIO()
-    csv.writer(file, delimiter=delimiter).writerows([header, *rows])
-    (folder / "in.csv").write_bytes(file.getvalue().encode())
-    table = open_table(folder / "in.csv", ["title"])
-    assert [table.columns, *table.rows()] == [header, *rows]
+    csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
+    return file.getvalue()
+
+
+def all_quoted(rows, delimiter):
+    return standard(rows, delimiter, csv.QUOTE_ALL)
+
+
+def with_backslashes(rows, delimiter):
+    escaped = [[cell.replace("\\", "\\\\").replace('"', '\\"') for cell in row] for row in rows]
+    return "".join(delimiter.join(f'"{cell}"' for cell in row) + "\n" for row in escaped)
+
+
+def read_or_refused(path, content):
+    path.write_bytes(content.encode())
+    try:
+        table = open_table(path, ["title"])
+    except ShortlistError as error:
+        assert ", line " in str(error)
+        return None
+    return [table.columns, *table.rows()]
+
+
+@pytest.mark.parametrize("write", [standard, all_quoted, with_backslashes])
+@settings(max_examples=100)
+@given(data=st.data(), width=st.integers(1, 4), delimiter=st.sampled_from(",;\t"))
+def test_every_row_is_read_as_written_or_refused(folder, write, data, width, delimiter):
+    header = data.draw(st.permutations(["title", "b", "c", "d"][:width]))
+    rows = [header, *data.draw(grids(AWKWARD, width))]
+    if write is with_backslashes:  # Without an escaped quote, it is also a standard file.
+        rows.append(['say "x" now'] * width)
+    assert read_or_refused(folder / "in.csv", write(rows, delimiter)) in (rows, None)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.text('ab "\\,', min_size=1, max_size=5), max_size=12))
+def test_a_file_that_quotes_nothing_loses_no_row(folder, texts):
+    content = "id\ttitle\n" + "".join(f"{i}\t{text}\n" for i, text in enumerate(texts))
+    if rows := read_or_refused(folder / "in.tsv", content):
+        assert [row[0] for row in rows[1:]] == list(map(str, range(len(texts))))

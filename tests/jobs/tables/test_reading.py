@@ -3,48 +3,16 @@ import json
 import sys
 from datetime import date
 
-import openpyxl
 import pytest
 
 from shortlist.data.limits import MAX_COLUMNS, MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables import open_table
+from tests.jobs.tables.support import cells
 
 CLEAN = 'id,title,label\n007,"Crème, brûlée",NA\n12345678901234567890,Jam – €5,None\n'
 ROWS = [["007", "Crème, brûlée", "NA"], ["12345678901234567890", "Jam – €5", "None"]]
 SEMICOLONS = "id;title;label\n007;Crème, brûlée;NA\n12345678901234567890;Jam – €5;None\n"
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="in.csv"):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
-
-
-@pytest.fixture
-def workbook(tmp_path):
-    def save(**sheets):
-        book = openpyxl.Workbook()
-        book.remove(book.active)
-        for title, rows in sheets.items():
-            sheet = book.create_sheet(title)
-            for row in rows:
-                sheet.append(row)
-        book.save(tmp_path / "in.xlsx")
-        return tmp_path / "in.xlsx"
-
-    return save
-
-
-def cells(source, wanted=("title",)):
-    table = open_table(source, wanted)
-    rows = table.read().to_numpy().tolist()
-    assert table.n_rows == len(rows)
-    return [table.columns, *rows]
 
 
 SAVED_FORMS = {
@@ -223,10 +191,10 @@ def test_several_fitting_sheets_need_a_name(workbook):
         ("in.csv", "", "is empty"),
         ("in.csv", "\n  \n", "is empty"),
         ("in.pdf", "%PDF", "not a known format"),
-        ("in.xlsx", "title\njam\n", "not a workbook"),
+        ("in.xlsx", "PK\x03\x04 cut off", "not a workbook"),
         ("in.parquet", "title\njam\n", "not a Parquet file"),
         ("in.jsonl", '{"title": "a"}\n{"title": \n', "line 2"),
-        ("in.jsonl", '[{"title": "a"}]', "JSON array"),
+        ("in.jsonl", '{"title": "a"}\n["b"]', "not a JSON object"),
         ("in.csv", ",".join(f"c{i}" for i in range(MAX_COLUMNS + 1)), "limit is 5,000"),
         ("in.csv", "title\n" + "x" * (MAX_TEXT_CHARS + 1), "line 2.*limit is 1,000,000"),
         ("in.csv", "title\n" + "x" * (3 * MAX_TEXT_CHARS), "line 2.*limit is 1,000,000"),
