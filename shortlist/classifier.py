@@ -45,6 +45,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     scorer : a scorer's name, a scikit-learn classifier or pipeline, or a `Scorer`.
+    encoder_url : the server of the scorer "hybrid:openai:MODEL". `load` needs it again.
+    encoder_key_env : the environment variable that holds that server's key.
     coverage : how often the set holds the true label: a level, "auto" or None; or a dict by task.
     conformal : "balanced", "lac", "aps", "raps", "mondrian" or "cross".
     delta : make the coverage hold with probability 1 - delta, and not only on average.
@@ -73,6 +75,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     max_classes : the most classes in a conf prompt.
     max_prompt_tokens : shorten prompts to this many tokens.
     only : the tasks that the LLM is asked about. Default: all.
+    max_text_chars : show the best passages of a longer text. By default 1,000 characters.
     max_error : bound the error of the rows that are not marked for review.
 
     Attributes
@@ -85,6 +88,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
 
     scorer: Any = FitOptions.scorer
     _: KW_ONLY
+    encoder_url: str | None = FitOptions.encoder_url
+    encoder_key_env: str | None = FitOptions.encoder_key_env
     coverage: float | str | Mapping[str, float | str | None] | None = FitOptions.coverage
     conformal: str = FitOptions.conformal
     delta: float | None = FitOptions.delta
@@ -112,6 +117,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     max_classes: int | None = PromptOptions.max_classes
     max_prompt_tokens: int | None = PromptOptions.max_prompt_tokens
     only: str | Sequence[str] | None = PromptOptions.only
+    max_text_chars: int | None = PromptOptions.max_text_chars
     max_error: float | None = PromptOptions.max_error
 
     def fit(

@@ -103,8 +103,20 @@ def for_each_task(name: str, value: Any, tasks: Sequence[str], default: Any = No
     return [given.get(task, default) for task in tasks]
 
 
+@dataclass(frozen=True, kw_only=True)
+class EncoderOptions(Options):
+    """Where a served encoder runs. No model file keeps these, so each command names them."""
+
+    encoder_url: str | None = option(
+        None, "The embeddings server of the scorer hybrid:openai:MODEL.", "URL", panel="Encoder"
+    )
+    encoder_key_env: str | None = option(
+        None, "The environment variable that holds its key.", "NAME", panel="Encoder"
+    )
+
+
 @dataclass(frozen=True)
-class FitOptions(Options):
+class FitOptions(EncoderOptions):
     """What `fit` learns, and what the sets promise."""
 
     scorer: Any = option(
@@ -238,6 +250,13 @@ class PromptOptions(Options):
     )
     max_prompt_tokens: int | None = _of_prompt(
         None, "Shorten prompts to this many tokens.", "N", kind=int, check=count
+    )
+    max_text_chars: int | None = _of_prompt(
+        None,
+        "Show the best passages of a longer text, and 30% as much of an example. Default: 1000.",
+        "N",
+        kind=int,
+        check=count,
     )
     # A weight depends on the template's text, and not on its path.
     template: str | PathLike[str] | None = option(

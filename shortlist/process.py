@@ -36,9 +36,20 @@ class _Shared:
 
 
 @_Shared
-def single_threaded_blas() -> AbstractContextManager[Any]:
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
     """Idle BLAS threads spin, and take the cores from our own threads and from LLM requests."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Only the thread that set a limit can lift it, and the last to leave may not be the first in.
+    with ThreadPoolExecutor(1) as owner:
+        limit = ExitStack()
+        pools = _thread_pools()
+        owner.submit(lambda: limit.enter_context(pools.limit(limits=1, user_api="blas"))).result()
+        try:
+            yield
+        finally:
+            owner.submit(limit.close).result()
 
 
 @cache

@@ -1,36 +1,37 @@
-"""A job leaves the settings of the process as it found them."""
+"""Shortlist leaves the settings of the process as it found them."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
-import pytest
-from threadpoolctl import threadpool_info
+import numpy as np  # noqa: F401 (it loads BLAS)
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from shortlist import JobStopped, ShortlistClassifier
-from testbed.corpus import corpus
-
-
-def settings():
-    return gc.get_threshold(), [pool["num_threads"] for pool in threadpool_info()]
+from shortlist.process import rare_collections, single_threaded_blas
 
 
-@pytest.fixture(scope="module")
-def clf():
-    return ShortlistClassifier("lexical", decision="llm", ask="all").fit(*corpus(200))
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
-def test_overlapping_jobs_restore_them_when_the_last_ends(clf):
-    before, first, second = settings(), clf.run(), clf.run()
-    first.__enter__()
-    with second:
-        first.__exit__()
-        second.outcomes(["a text"])
-        assert gc.get_threshold()[0] > before[0][0]
-    assert settings() == before
+def test_blas_threads_come_back_when_the_last_call_ends_in_another_thread():
+    with ThreadPoolExecutor(1) as setter:  # which ends, and so gives up its hold on the limit
+        limit = setter.submit(threadpool_limits, 2, "blas").result()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for thread in first, second:
+            thread.submit(single_threaded_blas.__enter__).result()
+        first.submit(single_threaded_blas.__exit__).result()
+        during = blas_threads()
+        second.submit(single_threaded_blas.__exit__).result()
+    after = blas_threads()
+    with ThreadPoolExecutor(1) as setter:
+        setter.submit(limit.restore_original_limits).result()
+    assert 1 in during and after == {2}
 
 
-def test_a_stopped_job_restores_them(clf):
-    before = settings()
-    clf.set_params(llm=lambda prompt: "c000", llm_options={"max_requests": 0})
-    with pytest.raises(JobStopped):
-        clf.classify(["a text"])
-    assert settings() == before
+def test_the_garbage_collector_is_restored_after_an_error():
+    before = gc.get_threshold()
+    with suppress(KeyError), rare_collections:
+        assert gc.get_threshold()[0] > before[0]
+        raise KeyError
+    assert gc.get_threshold() == before

@@ -25,6 +25,7 @@ from shortlist.cli.options import (
     listed_columns,
     reads_tables,
     task_names,
+    with_encoder_options,
     with_fit_options,
     with_llm_options,
 )
@@ -98,6 +99,7 @@ def fit(
 
 
 @reads_tables("labelled")
+@with_encoder_options
 def calibrate(
     model: ModelArgument,
     labelled: Annotated[
@@ -118,6 +120,7 @@ def calibrate(
         str | None, described("COL", "Order the rows by this column. Default: last is newest.")
     ] = None,
     overwrite: OverwriteOption = False,
+    encoder_options: dict[str, Any],
     as_json: JsonOption = False,
 ) -> None:
     """Renew a model's thresholds from newer rows or at another coverage, without training again."""
@@ -127,7 +130,7 @@ def calibrate(
     from shortlist.model.file import load_model
 
     with _model_output(output, [model, labelled], overwrite) as save:
-        old, rows = load_model(model), None
+        old, rows = load_model(model, **encoder_options), None
         names = [task.name for task in old.tasks]
         own = coverage_requests(old.options.coverage, names)
         usual = dict(zip(names, own, strict=True)) if any(own) else "auto"

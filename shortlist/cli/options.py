@@ -12,7 +12,7 @@ import typer
 
 from shortlist.errors import ShortlistError, flag
 from shortlist.llm.options import LLMOptions
-from shortlist.options import FitOptions, Options, PromptOptions, option
+from shortlist.options import EncoderOptions, FitOptions, Options, PromptOptions, option
 
 Command = Callable[..., None]
 Several = list[str] | None
@@ -39,7 +39,7 @@ JsonOption = Annotated[bool, switch("--json", "Put the summary on standard outpu
 OverwriteOption = Annotated[
     bool, switch("--overwrite", "Replace the output even if it is edited or not Shortlist's.")
 ]
-_TEXT = "The text column; repeat it to join several."
+_TEXT = "The text column; repeat it for several."
 TrainingText = Annotated[Several, described("COL", _TEXT)]
 TrainingLabel = Annotated[list[str], described("COL", "A label column; repeat it for several.")]
 TextOption = Annotated[Several, described("COL", f"{_TEXT} Default: the model's.")]
@@ -94,9 +94,13 @@ def with_fit_options(command: Command) -> Command:
     return with_flags(command, [FitOptions], "fit_options", dict)
 
 
+def with_encoder_options(command: Command) -> Command:
+    return with_flags(command, [EncoderOptions], "encoder_options", dict)
+
+
 def with_llm_options(command: Command) -> Command:
     """Add the LLM and prompt flags. The command's `parameters` gets those given, for `load`."""
-    groups = [_WhichLLM, LLMOptions, PromptOptions]
+    groups = [_WhichLLM, LLMOptions, PromptOptions, EncoderOptions]
     return with_flags(command, groups, "parameters", _load_parameters)
 
 

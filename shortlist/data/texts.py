@@ -1,7 +1,7 @@
 """Users' input to a list of texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,34 @@ from shortlist.data.limits import MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
 
 
+class Text(str):
+    """The text of several columns: their cells joined, which it also remembers apart."""
+
+    cells: tuple[str, ...]
+
+    def __new__(cls, cells: Iterable[str]) -> Self:
+        cells = tuple(cells)
+        self = super().__new__(cls, as_text("\n".join(filter(None, cells))))
+        self.cells = cells
+        return self
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[str, ...]]]:
+        return Text, (self.cells,)
+
+
+def cells(text: str, count: int) -> tuple[str, ...]:
+    """A text as `count` columns. One that did not come in so many stands in each of them."""
+    return text.cells if isinstance(text, Text) and len(text.cells) == count else (text,) * count
+
+
 def is_missing(value: Any) -> bool:
     return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
 
 
 def as_text(value: Any) -> str:
     """A cell as text: "" if it is blank."""
+    if isinstance(value, Text):
+        return value
     if not isinstance(value, str):
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
@@ -45,7 +67,8 @@ def as_texts(X: Any, columns: Sequence[str] = ()) -> list[str]:
     if isinstance(X, pd.DataFrame):
         X = _text_columns(X, columns).to_numpy(dtype=object)
     if isinstance(X, np.ndarray) and X.ndim == 2:
-        return [as_text("\n".join(filter(None, map(as_text, row)))) for row in X.tolist()]
+        rows = ([as_text(cell) for cell in row] for row in X.tolist())
+        return [row[0] if len(row) == 1 else Text(row) for row in rows]
     return [as_text(value) for value in (X.tolist() if hasattr(X, "tolist") else X)]
 
 

@@ -28,7 +28,7 @@ from shortlist.model.file import load_model, save_model
 from shortlist.model.model import Model
 from shortlist.model.scoring import TrainedScorer
 from shortlist.model.training import fit, seed_of
-from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions, for_each_task
+from shortlist.options import SET_OPTIONS, EncoderOptions, FitOptions, PromptOptions, for_each_task
 from shortlist.pipeline.pipeline import Pipeline, llm_options_of, open_llm
 from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
@@ -148,7 +148,7 @@ class Experiment:
             place = re.sub(r"\W+", "-", f"{fold.split} {fold.number} {scorer}")[:120]
             path = self.folder / f"{place}.{_fingerprint(rows, held, options)}.model"
             with suppress(ShortlistError):  # missing, damaged, or made with another encoder
-                return load_model(path)
+                return load_model(path, **vars(EncoderOptions.of(vars(options))))
             for stale in self.folder.glob(f"{place}.{'[0-9a-f]' * 16}.model"):
                 stale.unlink(missing_ok=True)
         model = fit(rows, options, calibration=held, cache=cache, progress=progress)

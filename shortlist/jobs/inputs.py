@@ -30,6 +30,8 @@ def open_texts(
     """
     table = open_table(source, [*(given or usual or ["text"]), *others])
     if given:
+        if sorted(map(fold, given)) == sorted(map(fold, usual)):
+            given = usual  # The model tells its columns by their order.
         return table, _named(table, given, "--text")
     if usual and present(table, usual) == list(usual):
         return table, _columns(table, usual)

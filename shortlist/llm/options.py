@@ -54,7 +54,7 @@ def _urls(name: str, value: Any) -> Any:
     return value
 
 
-def _variable(name: str, value: Any) -> Any:
+def check_variable(name: str, value: Any) -> Any:
     if not re.fullmatch(r"[A-Za-z_]\w*", str(value)):
         # The value is not quoted, as it may be the key itself.
         raise ShortlistError(
@@ -112,7 +112,7 @@ class LLMOptions(Options):
         check=_urls,
     )
     api_key_env: str | None = _of_llm(
-        None, "The environment variable that holds the server's key.", "NAME", check=_variable
+        None, "The environment variable that holds the server's key.", "NAME", check=check_variable
     )
     concurrency: int = _of_llm(8, "Requests in flight.", "N", kind=int, check=_concurrency)
     cache_dir: str | os.PathLike[str] | None = _of_llm(

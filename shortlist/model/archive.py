@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 from scipy import sparse
 
+from shortlist.data.texts import Text
 from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
 
@@ -137,10 +138,10 @@ def _pack(value: Any, archive: zipfile.ZipFile, as_record: Callable[[Any], Recor
         return {"array": name}
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, str | int | float | None):
+    if isinstance(value, str | int | float | None) and not isinstance(value, Text):
         return value
     if isinstance(value, list | tuple):
-        return [v if isinstance(v, str) else _pack(v, archive, as_record) for v in value]
+        return [v if type(v) is str else _pack(v, archive, as_record) for v in value]
     if sparse.issparse(value):
         kind = "csr_matrix" if isinstance(value, sparse.spmatrix) else "csr_array"
         payload: Any = [value.data, value.indices, value.indptr, value.shape]

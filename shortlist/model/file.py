@@ -15,16 +15,17 @@ from shortlist.data.corrections import KnownTexts
 from shortlist.data.dataset import Dataset
 from shortlist.data.labels import Classes
 from shortlist.data.links import Link
+from shortlist.data.texts import Text
 from shortlist.errors import ShortlistWarning, option_name
 from shortlist.model import archive, format1
 from shortlist.model.calibrating import calibrate
 from shortlist.model.logistic import Logistic
 from shortlist.model.model import Model
 from shortlist.model.multi import MultiLabelTask
-from shortlist.model.scoring import TrainedScorer
+from shortlist.model.scoring import TrainedScorer, encoder_server
 from shortlist.model.single import SingleLabelTask
 from shortlist.model.task import Calibration, Truth, Tuning
-from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions
+from shortlist.options import SET_OPTIONS, EncoderOptions, FitOptions, PromptOptions
 from shortlist.scorers import restore_scorer, saved_state
 from shortlist.scorers.base import EmbeddingCache, Scorer
 
@@ -44,6 +45,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "ClassList": (ClassList, "entries"),
     "ListedClass": (ListedClass, "label description synonyms parent code"),
+    "Text": (Text, "cells"),
     "KnownTexts": (KnownTexts, "corrections recurring"),
     "Classes": (Classes, "values"),
     "Link": (Link, "fine coarse pairs"),
@@ -77,8 +79,12 @@ def load_model(path: str | PathLike[str], **fit_options: Any) -> Model:
     allowed = model.prompt_options.keys() & PromptOptions().saved()
     model = replace(model, prompt_options={name: model.prompt_options[name] for name in allowed})
     cache = EmbeddingCache() if model.fold_scorers else None
+    where = EncoderOptions.of(fit_options)
+    model = replace(model, options=replace(model.options, **vars(where)))
     for trained in (model.scorer, *model.fold_scorers):
         trained.scorer.cache = cache
+        if server := encoder_server(where):
+            trained.scorer.connect(server)
     changed = {n: v for n, v in fit_options.items() if v != getattr(model.options, n)}
     of_sets = {name: changed[name] for name in SET_OPTIONS if name in changed}
     if of_sets and len(model.calibration_rows):

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from shortlist.errors import ShortlistError, option_name
+from shortlist.options import EncoderOptions
 from shortlist.scorers import make_scorer
-from shortlist.scorers.base import HeldOut, Progress, Scorer, Scores, Target, TrainingSet
+from shortlist.scorers.base import Embed, HeldOut, Progress, Scorer, Scores, Target, TrainingSet
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ class TrainedScorer:
             wide.append(np.zeros((len(array), len(trained)), dtype=np.float32))
             wide[-1][:, slice(None) if trained.all() else trained] = array
         return wide
+
+
+def encoder_server(options: EncoderOptions) -> Embed | None:
+    if options.encoder_url is None:
+        return None
+    from shortlist.llm.embeddings import EmbeddingServer
+
+    return EmbeddingServer(options.encoder_url, options.encoder_key_env)
 
 
 def _has_examples(target: Target) -> np.ndarray:

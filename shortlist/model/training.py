@@ -28,7 +28,7 @@ from shortlist.model.coverage import AUTO_LEVELS, coverage_requests, obstacle, r
 from shortlist.model.model import Model
 from shortlist.model.multi import MultiLabelTask
 from shortlist.model.report import Report
-from shortlist.model.scoring import TrainedScorer
+from shortlist.model.scoring import TrainedScorer, encoder_server
 from shortlist.model.single import SingleLabelTask
 from shortlist.model.task import CalibrationScores, Task, Truth, Tuning
 from shortlist.options import FitOptions
@@ -112,7 +112,7 @@ def fit(
         warnings=[],
     )
     model = trainer.train(roles, held, KnownTexts.of(standing, rows, roles), report)
-    warnings = unused_descriptions(schemas, options)
+    warnings = [*model.scorer.scorer.warnings, *unused_descriptions(schemas, options)]
     if cross:
         return trainer.cross_calibrated(model, warnings)
     warnings += [] if calibration is None else left_out_warnings(roles, is_offered)
@@ -230,6 +230,7 @@ class _Trainer:
         unpaired = [task.listed and not task.support.all() for task in tasks]
         links = [link for link in links if not (unpaired[link.fine] or unpaired[link.coarse])]
         nearest = held_out.nearest[fair]
+        report = report | {"notes": [*scorer.scorer.notes, *report["notes"]]}
         return Model(
             options=self.options,
             scorer=scorer,
@@ -287,6 +288,7 @@ class _Trainer:
         texts, tunes = [self.rows.texts[r] for r in rows], self.rows.origins[rows] == Origin.SAMPLE
         groups = self.groups[rows]
         data = TrainingSet(texts, targets, groups, self.seed, tunes, self.cache, self.earlier)
+        data = replace(data, server=encoder_server(self.options))
         trained, held_out = TrainedScorer.fit(self.options.scorer, data, self.progress)
         self.earlier = trained.scorer
         return trained, held_out

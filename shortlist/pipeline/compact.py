@@ -15,6 +15,7 @@ from shortlist.pipeline.asking import Asker, rows_of
 from shortlist.pipeline.fusion import FINAL, Fusion
 from shortlist.pipeline.prompter import RowQuestion
 from shortlist.prompting.render import Example, PromptTemplate, one_line
+from shortlist.retrievers.excerpts import query_texts
 from shortlist.retrievers.strategies import Queries
 
 if TYPE_CHECKING:
@@ -68,8 +69,11 @@ class CompactAsker(Asker):
         questions: dict[int, list[RowQuestion]] = {number: [] for number in wanted}
         for row, candidates in sorted(by_row.items()):
             own = queries[next(iter(candidates))]
-            examples = self._nearest(own.similarity[row], list(candidates))
-            question, examples, fits = self._fit(own.texts[row], examples, candidates, offline)
+            nearest = self._nearest(own.similarity[row], list(candidates))
+            for text in query_texts(self.model, own.texts[row], self.options):
+                question, examples, fits = self._fit(text, nearest, candidates, offline)
+                if fits:
+                    break
             parts = [
                 (number, options)
                 for number, classes in candidates.items()

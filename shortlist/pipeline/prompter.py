@@ -16,6 +16,7 @@ from shortlist.options import PromptOptions
 from shortlist.pipeline.fusion import Fusion, evidence_from_likelihoods, evidence_from_pick
 from shortlist.prompting.parse import answers_in
 from shortlist.prompting.render import Example, PromptTemplate, one_line
+from shortlist.retrievers.excerpts import query_texts, shot_text
 from shortlist.retrievers.shots import Shot, ShotIndex
 from shortlist.retrievers.strategies import (
     Queries,
@@ -26,8 +27,6 @@ from shortlist.retrievers.strategies import (
 
 if TYPE_CHECKING:
     from shortlist.llm.client import LLM
-
-MAX_SHOT_CHARS = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +66,7 @@ class Prompter(ABC):
         self._template = template
         self._strategy = make_strategy(options.strategy)
         self._index = ShotIndex(model.pool, task.y, model.groups, model.origins)
+        self._excerpts: dict[int, str] = {}
         self._examples: dict[Shot, Example] = {}
 
     @abstractmethod
@@ -131,7 +131,10 @@ class Prompter(ABC):
             choices = tuple([self.names[option] for option in selection.classes])
             held_to = choices if self.options.reply == "constrained" else ()
             limit = self.limit(held_to, offline)
-            prompt, shots, fits = self._fit(queries.texts[row], selection, choices, limit)
+            for query in query_texts(self.model, queries.texts[row], self.options):
+                prompt, shots, fits = self._fit(query, selection, choices, limit)
+                if fits:
+                    break
             question, cut = Question(prompt, held_to), capped and sizes[row] > len(choices)
             questions.append(RowQuestion(row, selection.classes, shots, question, fits, cut))
         return questions
@@ -164,8 +167,9 @@ class Prompter(ABC):
 
     def excerpt(self, row: int) -> str:
         """As much of a training text as a prompt shows."""
-        text = self.model.texts[row]
-        return text if len(text) <= MAX_SHOT_CHARS else text[:MAX_SHOT_CHARS] + "…"
+        if row not in self._excerpts:
+            self._excerpts[row] = shot_text(self.model, row, self.options)
+        return self._excerpts[row]
 
     def example(self, shot: Shot) -> Example:
         if shot not in self._examples:

@@ -6,11 +6,14 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 # Nested dicts and lists of JSON values, numeric arrays, CSR matrices and bytes.
 State = dict[str, Any]
 # Called with the name of a step, the units done and the units in all.
 Progress = Callable[[str, int, int], None]
+# A server's embeddings: a model's name and texts, to one vector a text.
+Embed = Callable[[str, Sequence[str]], np.ndarray]
 
 
 def no_progress(step: str, done: int, total: int) -> None:
@@ -65,6 +68,13 @@ class Target:
     def labelled(self) -> np.ndarray:
         return np.ones(len(self.y), bool) if self.multi_label else self.y >= 0
 
+    def indicator(self) -> csr_array:
+        """(rows, classes) bool."""
+        if self.multi_label:
+            return csr_array(self.y)
+        rows, shape = np.flatnonzero(self.y >= 0), (len(self.y), len(self.names))
+        return csr_array((np.ones(len(rows), bool), (rows, self.y[rows])), shape)
+
     def sizes(self) -> np.ndarray:
         """The rows of each class."""
         if self.multi_label:
@@ -82,6 +92,7 @@ class TrainingSet:
     tunes: np.ndarray | None = None
     cache: EmbeddingCache | None = None
     earlier: "Scorer | None" = None  # fitted on the same tasks; its work may be used again
+    server: Embed | None = None
 
     def tuning_rows(self) -> np.ndarray:
         return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
@@ -123,6 +134,9 @@ class Scorer(ABC):
     kind: ClassVar[str] = ""  # names a built-in class in a model file
     reads_lists: ClassVar[bool] = False  # whether it can score a listed class that has no row
     pool: np.ndarray  # the training rows that can be shots; at least one a class
+    passages: Sequence[Any] = ()  # a `Passages` for each text column, to shorten prompts with
+    notes: Sequence[str] = ()  # what `fit` chose, for the report
+    warnings: Sequence[str] = ()
     cache: EmbeddingCache | None = None  # from `fit`; loaded scorers can be given one to share
 
     @abstractmethod
@@ -135,6 +149,9 @@ class Scorer(ABC):
     @abstractmethod
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
         """(texts, others), on the scale of `Scores.similarity`."""
+
+    def connect(self, server: Embed) -> None:  # noqa: B027
+        """Give a loaded scorer the server of its encoder, if it needs one."""
 
     def state(self) -> State:
         raise NotImplementedError

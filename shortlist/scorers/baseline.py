@@ -18,6 +18,7 @@ from shortlist.scorers.base import (
     TrainingSet,
     no_progress,
 )
+from shortlist.scorers.passages import Passages
 from shortlist.scorers.scaling import Scaling, fit_scaling
 from shortlist.scorers.similarity import WordIndex, choose_pool, count_words
 from shortlist.scorers.words import VERSION
@@ -42,7 +43,7 @@ class BaselineScorer(Scorer):
     def logits(self, texts: Sequence[str]) -> Logits: ...
 
     def fit(self, data: TrainingSet, progress: Progress = no_progress) -> HeldOut:
-        folds = _folds(data, self._n_folds)
+        folds, self.passages = _folds(data, self._n_folds), Passages.of_columns(data)
         by_fold = self._train(data, folds, progress)
         rows = np.concatenate([held for _, held in folds[: len(by_fold)]])
         logits = [np.vstack(parts) for parts in zip(*by_fold, strict=True)]
@@ -84,11 +85,13 @@ class BaselineScorer(Scorer):
     def _stored(self, model: State) -> State:
         """The state, given that of the subclass's own model."""
         scalings = [scaling.state() for scaling in self._scalings]
-        return {"model": model, "calibrations": scalings, "pool": self.pool, **self._index.state()}
+        shots = {"pool": self.pool, "passages": [column.state() for column in self.passages]}
+        return {"model": model, "calibrations": scalings, **shots, **self._index.state()}
 
     def _restored(self, state: State) -> Self:
         self._scalings = [Scaling.from_state(scaling) for scaling in state["calibrations"]]
         self.pool, self._index = state["pool"], WordIndex.from_state(state)
+        self.passages = [Passages.from_state(column) for column in state.get("passages", ())]
         return self
 
 

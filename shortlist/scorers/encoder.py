@@ -10,7 +10,10 @@ import numpy as np
 from shortlist.errors import ShortlistError, require_extra
 from shortlist.scorers.base import Progress, State, Target, TrainingSet
 from shortlist.scorers.baseline import BaselineScorer, Folds, Logits, macro_f1
+from shortlist.scorers.passages import shortened
 from shortlist.scorers.scaling import log_likelihood
+
+_CHARS_A_TOKEN = 4
 
 
 class EncoderScorer(BaselineScorer):
@@ -66,7 +69,7 @@ class EncoderScorer(BaselineScorer):
             torch.manual_seed(data.seed)
             head_sizes = [len(target.names) for target in data.targets]
             self._network = Transformer.pretrained(self.model, head_sizes, self.max_tokens)
-            tokens = self._network.tokenize(data.texts)
+            tokens = self._tokens(data.texts)
             self.epochs_run, self.tuning_f1 = fine_tune(
                 self._network, tokens, labels, judge, self, data.seed, progress
             )
@@ -74,15 +77,20 @@ class EncoderScorer(BaselineScorer):
 
     def logits(self, texts: Sequence[str]) -> Logits:
         # In float32: bfloat16 rounding would depend on the other rows of the batch.
-        return self._network.logits(self._network.tokenize(texts), self._absent)
+        return self._network.logits(self._tokens(texts), self._absent)
+
+    def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
+        if self.passages:
+            texts = [shortened(t, _CHARS_A_TOKEN * self.max_tokens, self.passages) for t in texts]
+        return self._network.tokenize(texts)
 
     def state(self) -> State:
-        network = self._network.state()
-        return self._stored({"name": self.model, "network": network, "absent": self._absent})
+        model = {"name": self.model, "network": self._network.state(), "absent": self._absent}
+        return self._stored(model | {"max_tokens": self.max_tokens})
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        self = cls(state["model"]["name"])
+        self = cls(state["model"]["name"], max_tokens=state["model"].get("max_tokens", 256))
         from shortlist.scorers.network import Transformer
 
         self._network = Transformer.from_state(state["model"]["network"])

@@ -15,6 +15,11 @@ _WORD = {
     1: re.compile(rf"{_LETTER}+|[{_ALONE}]"),
     2: re.compile(rf"{_LETTER}+(?:{_SUFFIX})?|[{_ALONE}]|{_SIGN}"),
 }
+_WORD_JOINTS = re.compile(r"_|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+def name_as_words(name: str) -> str:
+    return _WORD_JOINTS.sub(" ", name)
 
 
 def words(text: str, version: int = VERSION) -> list[str]:

@@ -71,16 +71,16 @@ def test_the_class_cap_cuts_prompts_and_never_sets(opened):
     assert 0 < cut == (frame.set.map(len) > 2).mean()
 
 
-def test_a_token_limit_drops_the_least_likely_shots_and_never_the_query(opened):
+def test_a_token_limit_drops_the_least_likely_shots_first(opened):
     whole = opened(strategy="top-k").prompts(NEW[:1])[0]
     llm = Scripted(lambda prompt: "c000")
     clf = opened(llm=llm, decision="llm", ask="all", strategy="top-k", max_prompt_tokens=200)
-    frame = clf.classify([NEW[0], "long " * 500])
+    frame = clf.classify(NEW[:1])
     (prompt,) = llm.prompts
     kept = shots_of(prompt)
     assert 0 < len(kept) < 10 and kept == shots_of(whole)[-len(kept) :]
     assert query_of(prompt) == NEW[0] and classes_of(whole)[0] in prompt
-    assert frame.failure.tolist() == ["", "too_long"]
+    assert frame.failure.tolist() == [""]
     assert clf.set_params(strategy="all").classify(NEW[:1]).failure.tolist() == ["too_long"]
 
 

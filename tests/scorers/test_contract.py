@@ -94,5 +94,5 @@ def test_signs_that_carry_meaning_tell_texts_apart(spec, pair):
 @pytest.mark.parametrize("spec", ["lexical", "support"])
 def test_a_model_from_before_signs_counted_still_ignores_them(spec):
     kind, state = saved_state(fitted(spec)[0])
-    del (state["evidence"]["vocabulary"] if kind == "lexical" else state)["tokeniser"]
+    del (state["columns"]["features"][0]["vocabulary"] if kind == "lexical" else state)["tokeniser"]
     assert restore_scorer(kind, state).similarity(["in C++"], ["in C#"]) == pytest.approx(1)

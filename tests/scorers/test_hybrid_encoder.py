@@ -1,5 +1,6 @@
 """Where the hybrid scorer's encoder comes from, and that a model runs with no other."""
 
+import json
 import os
 import pickle
 import shutil
@@ -8,15 +9,18 @@ import sys
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 
+from shortlist import ShortlistClassifier
 from shortlist.errors import ShortlistError
 from shortlist.scorers.base import EmbeddingCache, Target, TrainingSet
 from shortlist.scorers.hybrid import HybridScorer
-from shortlist.scorers.hybrid.encoder import SentenceEncoder
+from shortlist.scorers.hybrid.encoder_files import LocalEncoder, Source
 
 DATA = TrainingSet(
     ["my dog barks", "the train is late"],
@@ -54,7 +58,7 @@ def default():
 
 @pytest.fixture
 def folder(default, tmp_path):
-    source = default.state()["evidence"]["encoder"]["source"]
+    source = default.state()["columns"]["features"][0]["encoder"]["source"]
     for file in "tokenizer.json", source["weights"]:
         cached = hf_hub_download(source["name"], file, revision=source["revision"])
         shutil.copy(cached, tmp_path / os.path.basename(file))
@@ -103,7 +107,7 @@ def test_a_changed_folder_is_refused(folder):
 def test_another_commit_is_not_taken_for_the_recorded_one(default, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     state = default.state()
-    state["evidence"]["encoder"]["source"]["revision"] = "0" * 40
+    state["columns"]["features"][0]["encoder"]["source"]["revision"] = "0" * 40
     with pytest.raises(ShortlistError, match="not in the Hugging Face cache"):
         probabilities(HybridScorer.from_state(state))
 
@@ -151,10 +155,10 @@ def test_a_torch_encoder_runs_from_safetensors():
 
 
 def test_scorers_share_an_encoders_work_and_score_as_they_would_alone(default, folder, monkeypatch):
-    expected, encoded, encode = probabilities(default), [], SentenceEncoder._token_states
+    expected, encoded, encode = probabilities(default), [], LocalEncoder.vectors
     monkeypatch.setattr(
-        SentenceEncoder,
-        "_token_states",
+        LocalEncoder,
+        "vectors",
         lambda self, text: encoded.append(text) or encode(self, text),
     )
     cache = EmbeddingCache()
@@ -170,3 +174,89 @@ def test_a_full_cache_keeps_its_first_texts_and_the_latest_batch():
     for batch in "ab", "cd", "ef":
         cache.keep({key: np.zeros(1) for key in batch})
     assert [key for key in "abcdef" if cache.get(key) is not None] == ["a", "e", "f"]
+
+
+def configure(folder, file, content):
+    (folder / file).parent.mkdir(exist_ok=True)
+    (folder / file).write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("config", [{"pooling_mode_cls_token": True}, {"pooling_mode": "cls"}])
+def test_cls_pooling_is_honoured_and_saved_models_keep_their_own(folder, config):
+    before = fitted(folder)
+    configure(folder, "1_Pooling/config.json", config)
+    encoder = LocalEncoder(Source(str(folder)))
+    text, *tokens = encoder.vectors("noisy puppy")
+    assert np.linalg.norm(text) == pytest.approx(1) and not np.allclose(text, np.mean(tokens, 0))
+    after = fitted(folder)
+    assert (probabilities(after) != probabilities(before)).all()
+    for scorer in before, after:
+        copy = HybridScorer.from_state(scorer.state())
+        np.testing.assert_array_equal(probabilities(copy), probabilities(scorer))
+
+
+def test_a_prefix_is_read_before_every_text(folder):
+    plain = LocalEncoder(Source(str(folder))).vectors("topic: noisy puppy")
+    prompts = {"prompts": {"own": "topic: "}, "default_prompt_name": "own"}
+    configure(folder, "config_sentence_transformers.json", prompts)
+    prefixed = LocalEncoder(Source(str(folder))).vectors("noisy puppy")
+    np.testing.assert_array_equal(prefixed[1:], plain[-2:])
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "name"),
+    [
+        ("modules.json", [{"type": "sentence_transformers.models.Dense"}], "Dense layer"),
+        ("1_Pooling/config.json", {"pooling_mode_max_tokens": True}, "max_tokens"),
+    ],
+)
+def test_a_step_that_is_not_run_is_refused_by_name(folder, file, content, name):
+    configure(folder, file, content)
+    with pytest.raises(ShortlistError, match=name):
+        fitted(folder)
+
+
+def test_position_ids_are_given_and_other_inputs_are_named(default, monkeypatch):
+    expected, extra = probabilities(default), SimpleNamespace(name="position_ids")
+
+    class Session(onnxruntime.InferenceSession):
+        def get_inputs(self):
+            return [*super().get_inputs(), extra]
+
+        def run(self, outputs, feed):
+            assert feed.pop("position_ids").tolist() == [list(range(feed["input_ids"].size))]
+            return super().run(outputs, feed)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    np.testing.assert_array_equal(probabilities(fitted()), expected)
+    extra.name = "task_id"
+    with pytest.raises(ShortlistError, match="takes task_id"):
+        fitted()
+
+
+ENGLISH = ["my dog barks", "the train is late"]
+RUSSIAN = ["Моя собака громко лает", "Поезд опять опаздывает"]
+
+
+def classifier(texts):
+    return ShortlistClassifier(coverage=None).fit(texts, ["A", "B"])
+
+
+@pytest.mark.parametrize("texts", [ENGLISH, ["POS 4411 AMZN MKTP", "SQ *TST 0917"]])
+def test_english_and_codes_get_the_english_encoder(texts):
+    assert "Xenova/all-MiniLM-L6-v2, since" in classifier(texts).report_["notes"][0]
+
+
+def test_another_language_gets_the_multilingual_encoder():
+    pytest.importorskip("transformers")
+    clf = classifier(RUSSIAN)
+    assert "multilingual" in clf.report_["notes"][0] and "(ru)" in clf.report_["notes"][0]
+    assert clf.predict_proba(["шумный щенок", "задержка электрички"]).diagonal().min() > 0.6
+
+
+def test_without_torch_the_warning_gives_the_command(monkeypatch):
+    monkeypatch.setattr("shortlist.errors.find_spec", lambda module: None)
+    monkeypatch.setattr(
+        "shortlist.scorers.hybrid.encoder_files._ONNX", ["onnx/model_quantized.onnx"]
+    )
+    assert 'pip install ".[local]"' in classifier(RUSSIAN).report_["warnings"][0]

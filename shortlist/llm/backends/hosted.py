@@ -81,7 +81,9 @@ def is_loopback(url: str) -> bool:
 class Credentials:
     """The key for one server, read from the environment at once and checked when first needed."""
 
-    def __init__(self, kind: str, url: str, api_key_env: str | None) -> None:
+    def __init__(
+        self, kind: str, url: str, api_key_env: str | None, option: str = "api_key_env"
+    ) -> None:
         self.is_home = kind == "openai" and url == openai_home()
         if api_key_env == OPENAI_KEY and not self.is_home:
             raise ShortlistError(
@@ -93,7 +95,7 @@ class Credentials:
         self._required = api_key_env is not None or url == OPENAI_URL
         self._key = os.environ.get(variable or "", "").strip()
         # What a user gave as a variable's name is quoted only if it looks like one, not like a key.
-        option = option_name("api_key_env")
+        option = option_name(option)
         shown = variable if (variable or "").isupper() else f"that {option} names"
         self.advice = (
             f"{'Check' if self._key else 'Set'} the environment variable {shown}."

@@ -59,20 +59,12 @@ class Examples:
         )
 
 
-def _indicator(target: Target) -> csr_array:
-    if target.multi_label:
-        return csr_array(target.y)
-    rows = np.flatnonzero(target.y >= 0)
-    shape = len(target.y), len(target.names)
-    return csr_array((np.ones(len(rows), bool), (rows, target.y[rows])), shape)
-
-
 def _merged(target: Target, group: np.ndarray) -> tuple[csr_array, np.ndarray]:
     votes = target.labelled()
     totals = np.bincount(group, votes)
     shares = votes / np.maximum(totals, 1)[group]
     averaging = csr_array((shares, (group, np.arange(len(group)))), (len(totals), len(group)))
-    return (averaging @ _indicator(target)).astype(np.float32), totals > 0
+    return (averaging @ target.indicator()).astype(np.float32), totals > 0
 
 
 def _priority(labels: csr_array, rng: np.random.Generator) -> np.ndarray:
@@ -97,7 +89,7 @@ def _with_every_class(
 ) -> np.ndarray:
     """A class may occur only on duplicates of rows that are labelled otherwise."""
     for target in targets:
-        indicator = _indicator(target)
+        indicator = target.indicator()
         rows, classes = indicator.nonzero()
         wanted = eligible[rows] & (indicator[pool].sum(axis=0) == 0)[classes]
         firsts = np.unique(classes[wanted], return_index=True)[1]

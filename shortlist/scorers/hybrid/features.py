@@ -1,6 +1,5 @@
 """Texts to the signals of every task, from their n-grams and their embeddings."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -16,6 +15,7 @@ from shortlist.scorers.hybrid.examples import Examples
 from shortlist.scorers.hybrid.ngrams import Index, Terms, Vocabulary, gather
 from shortlist.scorers.hybrid.ridge import Ridge, noise_factor, solve
 from shortlist.scorers.hybrid.signals import Layout, Signals
+from shortlist.scorers.words import name_as_words
 
 # Example numbers to a new array of their cosines with the pool.
 Cosines = Callable[[np.ndarray], np.ndarray]
@@ -23,7 +23,6 @@ Cosines = Callable[[np.ndarray], np.ndarray]
 _MOST_KEPT_COSINES = 125_000_000  # half a gigabyte
 # Ranking texts for one label wants smoother scores than the least squared error gives.
 _MULTI_LABEL_SMOOTHING = 3
-_WORD_JOINTS = re.compile(r"_|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class View(NamedTuple):
@@ -87,8 +86,8 @@ class Features(Stored):
         encoder: SentenceEncoder | None,
         cache: EmbeddingCache | None,
         progress: Progress,
-    ) -> tuple[Self, list[Signals], np.ndarray]:
-        """Also the signals of the held examples, each left out, and their top similarity."""
+    ) -> tuple[Self, list[Signals], np.ndarray, Encoded]:
+        """Also the held examples' signals, each left out, their top similarity and themselves."""
         vocabulary, held = Vocabulary.of(examples.texts), examples.held
         encode = encoder.encode if encoder else Encoded.without_encoder
         name_texts, layouts = _lay_out(examples, targets)
@@ -118,7 +117,7 @@ class Features(Stored):
             layout.signals(ridge_scores, by_class, arrays[len(layouts) :])
             for layout, by_class in zip(layouts, arrays, strict=False)
         ]
-        return self, signals, nearest
+        return self, signals, nearest, left_out
 
     def encode(self, texts: Sequence[str], cache: EmbeddingCache | None) -> Encoded:
         encode = self.encoder.encode if self.encoder else Encoded.without_encoder
@@ -138,14 +137,9 @@ class Features(Stored):
             for layout in self.layouts
         ], similarity
 
-    def similarity(self, encoded: Encoded, others: Encoded) -> np.ndarray:
-        reference = Reference.of(others, self.vocabulary)
-
-        def compare(rows: slice) -> list[np.ndarray]:
-            terms = self.vocabulary.terms(encoded.texts[rows])
-            return [_mean(reference.cosines(terms, encoded.embeddings[rows]))]
-
-        return gather(compare, encoded.texts)[0]
+    def similarity(self, encoded: Encoded, rows: slice, others: Reference) -> np.ndarray:
+        terms = self.vocabulary.terms(encoded.texts[rows])
+        return _mean(others.cosines(terms, encoded.embeddings[rows]))
 
     def _likeness(self, terms: Terms, encoded: Encoded, rows: slice) -> list[np.ndarray]:
         """How much of each name is in the text, their cosines, and the closest token's."""
@@ -198,10 +192,6 @@ class Features(Stored):
         return scores
 
 
-def spaced(name: str) -> str:
-    return _WORD_JOINTS.sub(" ", name)
-
-
 def _mean(cosines: Sequence[np.ndarray]) -> np.ndarray:
     return cosines[0] if len(cosines) == 1 else (cosines[0] + cosines[1]) / 2
 
@@ -211,7 +201,7 @@ def _lay_out(examples: Examples, targets: Sequence[Target]) -> tuple[list[str], 
     texts: list[str] = []
     layouts, ridge_start = [], 0
     for target, labels in zip(targets, examples.labels, strict=True):
-        names, starts = list(map(spaced, target.names)), [len(texts)]
+        names, starts = list(map(name_as_words, target.names)), [len(texts)]
         texts += names
         if any(target.descriptions) and not target.listed:  # a glossary has those of a list
             starts.append(len(texts))

@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from shortlist.scorers.base import Progress, State, Stored, Target, stored
 from shortlist.scorers.hybrid import encoder as embedding
 from shortlist.scorers.hybrid.encoder import SentenceEncoder
-from shortlist.scorers.hybrid.features import spaced
 from shortlist.scorers.hybrid.ngrams import Index, Vocabulary, gather
+from shortlist.scorers.words import name_as_words
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Glossary(Stored):
         progress: Progress,
     ) -> Self:
         """What an `earlier` glossary has embedded is not embedded again."""
-        names = list(map(spaced, target.names))
+        names = list(map(name_as_words, target.names))
         phrases = [[name, *own] for name, own in zip(names, target.synonyms, strict=True)]
         texts = list(chain.from_iterable(phrases))
         for column in (target.descriptions, target.parents):
@@ -64,10 +64,10 @@ class Glossary(Stored):
 
     def _signals(self, texts: Sequence[str], embeddings: np.ndarray) -> list[np.ndarray]:
         views = [self.index.cosines(self.vocabulary.terms(texts))]
-        if self.embeddings.size:
+        if embeddings.shape[1]:
             views.append(embedding.cosines(embeddings, self.embeddings))
         signals, starts, end = [], self.starts[:-1], self.starts[-1]
-        for cosines, norms in zip(views, self._norms, strict=True):
+        for cosines, norms in zip(views, self._norms, strict=False):
             signals += [
                 np.maximum.reduceat(cosines[:, :end], starts, axis=1),
                 np.add.reduceat(cosines[:, :end], starts, axis=1) / norms,

@@ -1,14 +1,14 @@
 """The lexical and hybrid scorers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from shortlist.errors import ShortlistError
 from shortlist.process import single_threaded_blas
 from shortlist.scorers.base import (
-    EmbeddingCache,
+    Embed,
     HeldOut,
     Progress,
     Scorer,
@@ -17,14 +17,16 @@ from shortlist.scorers.base import (
     TrainingSet,
     no_progress,
 )
-from shortlist.scorers.hybrid.encoder import DEFAULT_ENCODER, SentenceEncoder, Source
+from shortlist.scorers.hybrid.columns import Columns
+from shortlist.scorers.hybrid.encoder import SERVED, SentenceEncoder
+from shortlist.scorers.hybrid.encoder_files import Source
 from shortlist.scorers.hybrid.examples import Examples
 from shortlist.scorers.hybrid.features import Features
 from shortlist.scorers.hybrid.glossary import Glossary
+from shortlist.scorers.hybrid.language import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, other_languages
 from shortlist.scorers.hybrid.multilabel import LabelModel
 from shortlist.scorers.hybrid.ngrams import gather
 from shortlist.scorers.hybrid.reranker import Reranker, TaskRanker
-from shortlist.scorers.hybrid.signals import Signals
 
 
 class LexicalScorer(Scorer):
@@ -32,10 +34,10 @@ class LexicalScorer(Scorer):
 
     kind = "lexical"
     reads_lists = True
-    _features: Features
+    _columns: Columns
     _glossaries: list[Glossary | None]  # for each task
 
-    def _new_encoder(self) -> SentenceEncoder | None:
+    def _new_encoder(self, data: TrainingSet) -> SentenceEncoder | None:
         return None
 
     def fit(self, data: TrainingSet, progress: Progress = no_progress) -> HeldOut:
@@ -43,20 +45,18 @@ class LexicalScorer(Scorer):
         examples = Examples.of(data, rng)
         self.pool, self.cache = examples.pool, data.cache
         earlier = data.earlier if isinstance(data.earlier, LexicalScorer) else None
-        encoder = earlier._features.encoder if earlier else self._new_encoder()
+        if earlier:
+            self.notes, self.warnings = earlier.notes, earlier.warnings
+        encoder = earlier._columns.features[0].encoder if earlier else self._new_encoder(data)
         known = earlier._glossaries if earlier else [None] * len(data.targets)
         self._glossaries = [
             Glossary.of(target, encoder, old, progress) if target.listed else None
             for target, old in zip(data.targets, known, strict=True)
         ]
-        cache = self.cache or (EmbeddingCache() if any(self._glossaries) else None)
-        self._features, signals, nearest = Features.fit(
-            examples, data.targets, encoder, cache, progress
+        self._columns, signals, nearest = Columns.fit(
+            data, examples, encoder, self._glossaries, progress
         )
-        if any(self._glossaries):
-            encoded = self._features.encode([examples.texts[n] for n in examples.held], cache)
-            with single_threaded_blas:
-                signals = self._with_lists(signals, encoded.texts, encoded.embeddings)
+        self.passages = self._columns.passages
 
         progress("Calibrating", 0, 1)
         labels, held = examples.labels, examples.held
@@ -78,36 +78,27 @@ class LexicalScorer(Scorer):
 
     def score(self, texts: Sequence[str]) -> Scores:
         def score_chunk(rows: slice) -> list[np.ndarray]:
-            signals, similarity = self._features.signals(encoded, rows)
-            signals = self._with_lists(signals, encoded.texts[rows], encoded.embeddings[rows])
+            signals, similarity = self._columns.signals(encoded, rows, self._glossaries)
             tasks = list(zip(self._label_models, signals, strict=True))
             ranked = iter(self._reranker.probabilities([own for model, own in tasks if not model]))
             found = [model.probabilities(own) if model else next(ranked) for model, own in tasks]
             return [similarity, *found]
 
         with single_threaded_blas:
-            encoded = self._features.encode(texts, self.cache)
-            similarity, *probabilities = gather(score_chunk, texts)
+            encoded = self._columns.encode(texts, self.cache)
+            similarity, *probabilities = gather(score_chunk, encoded[-1].texts)
         return Scores(probabilities, similarity)
-
-    def _with_lists(
-        self, signals: Sequence[Signals], texts: Sequence[str], embeddings: np.ndarray
-    ) -> list[Signals]:
-        return [
-            replace(own, listed=glossary.signals(texts, embeddings)) if glossary else own
-            for own, glossary in zip(signals, self._glossaries, strict=True)
-        ]
 
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
         if not len(others):
             return np.zeros((len(texts), 0), np.float32)
-        encode = self._features.encode
-        return self._features.similarity(encode(texts, self.cache), encode(others, self.cache))
+        encode = self._columns.encode
+        return self._columns.similarity(encode(texts, self.cache), encode(others, self.cache))
 
     def state(self) -> State:
         return {
             "pool": self.pool,
-            "evidence": self._features.state(),
+            "columns": self._columns.state(),
             "reranker": [task.state() for task in self._reranker.tasks],
             "label_models": [model and model.state() for model in self._label_models],
             "glossaries": [glossary and glossary.state() for glossary in self._glossaries],
@@ -117,7 +108,12 @@ class LexicalScorer(Scorer):
     def from_state(cls, state: State) -> Self:
         self = cls()
         self.pool = state["pool"]
-        self._features = Features.from_state(state["evidence"])
+        if "columns" in state:
+            self._columns = Columns.from_state(state["columns"])
+        else:  # format 1 read the start of the joined text
+            shares = np.ones((len(state["label_models"]), 1))
+            self._columns = Columns([0], [Features.from_state(state["evidence"])], shares, [], [])
+        self.passages = self._columns.passages
         self._reranker = Reranker([TaskRanker.from_state(task) for task in state["reranker"]])
         self._label_models = [own and LabelModel.from_state(own) for own in state["label_models"]]
         glossaries = state.get("glossaries") or [None] * len(self._label_models)
@@ -126,12 +122,37 @@ class LexicalScorer(Scorer):
 
 
 class HybridScorer(LexicalScorer):
-    """The lexical scorer, and embeddings from `encoder`, a Hugging Face model ID or a folder."""
+    """The lexical scorer, and embeddings from `encoder`: a Hugging Face model ID, a folder, or
+    `openai:MODEL` on a server. By default the language of the training texts chooses it."""
 
     kind = "hybrid"
 
     def __init__(self, encoder: str | None = None) -> None:
         self.encoder = encoder
 
-    def _new_encoder(self) -> SentenceEncoder:
-        return SentenceEncoder(Source(str(self.encoder or DEFAULT_ENCODER), None, None))
+    def connect(self, server: Embed) -> None:
+        encoder = self._columns.features[0].encoder
+        if encoder and encoder.source.name.startswith(SERVED):
+            encoder.server = server
+
+    def _new_encoder(self, data: TrainingSet) -> SentenceEncoder:
+        encoder = SentenceEncoder(Source(str(self.encoder or ENGLISH_ENCODER)))
+        if self.encoder:
+            encoder.server = data.server
+            return encoder
+        why = "the texts are in English, or in no other language that could be told"
+        names = [text for own in data.targets for text in (*own.names, *own.descriptions) if text]
+        if languages := other_languages(data.texts if len(data.texts) else names, data.seed):
+            why = f"many of the texts are not in English ({', '.join(languages)})"
+            try:
+                multilingual = SentenceEncoder(Source(MULTILINGUAL_ENCODER))
+                multilingual.open()
+                encoder = multilingual
+            except ShortlistError as error:
+                self.warnings = [
+                    f"The English encoder is used, though {why}, and it reads those poorly. The "
+                    f"multilingual one cannot run. {error} Then fit again."
+                ]
+                return encoder
+        self.notes = [f"The encoder is {encoder.source.name}, since {why}."]
+        return encoder

@@ -1,8 +1,9 @@
 """What is known about each (text, class) pair of one task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
@@ -22,6 +23,28 @@ class Signals:
     nearest: np.ndarray  # similarity to the class's closest example
     names: list[np.ndarray]  # likeness to the class's name and description
     listed: Sequence[np.ndarray] = ()  # to what a class list says of it
+
+    @classmethod
+    def of_columns(cls, parts: Sequence["Signals"], shares: np.ndarray) -> "Signals":
+        """Side by side, and scaled so that the prior weights give each column its share.
+
+        A class list's prior weights are for one set of signals, so there they are averaged.
+        """
+        if len(parts) == 1:
+            return parts[0]
+
+        def means(by_column: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+            # Only the last part can lack the encoder's signals.
+            stacks = ([a for a in own if a is not None] for own in zip_longest(*by_column))
+            return [np.average(own, axis=0, weights=shares[: len(own)]) for own in stacks]
+
+        [nearest] = means([p.nearest] for p in parts)
+        if parts[0].listed:
+            ridge, names = means(p.ridge for p in parts), means(p.names for p in parts)
+            return cls(ridge, nearest, names, means(p.listed for p in parts))
+        pairs, ridges = list(zip(parts, shares, strict=True)), sum(len(p.ridge) for p in parts)
+        ridge = [own * (share * ridges / len(p.ridge)) for p, share in pairs for own in p.ridge]
+        return cls(ridge, nearest, [own * share for p, share in pairs for own in p.names])
 
     def all(self) -> list[np.ndarray]:
         return [*self.ridge, self.nearest, *self.names, *self.listed]
