@@ -9,7 +9,9 @@ import numpy as np
 from common import ROOT, peer_python, read, run_parts, show, split
 
 from shortlist import ShortlistClassifier
-from shortlist.scorers.hybrid.encoder import DEFAULT_ENCODER, SentenceEncoder, Source
+from shortlist.scorers.hybrid.encoder import SentenceEncoder
+from shortlist.scorers.hybrid.encoder_files import Source
+from shortlist.scorers.hybrid.language import ENGLISH_ENCODER
 
 
 def audit(options):
@@ -30,7 +32,7 @@ def audit(options):
 
 
 def cleanlab(texts, y, options):
-    encoded = SentenceEncoder(Source(DEFAULT_ENCODER, None, None)).encode(texts, None)
+    encoded = SentenceEncoder(Source(ENGLISH_ENCODER)).encode(texts, None)
     vectors = encoded.embeddings.astype(np.float32)
     python = peer_python(Path(options.peer_envs, "cleanlab"), "cleanlab==2.9.0")
     with tempfile.TemporaryDirectory() as folder:
