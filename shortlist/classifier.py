@@ -126,7 +126,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         y: Any = None,
         *,
         calibration: tuple[Any, Any] | None = None,
-        corrections: tuple[Any, Any] | None = None,
+        corrections: tuple[Any, Any] | Dataset | None = None,
         dates: Any = None,
         progress: Progress = no_progress,
     ) -> Self:
@@ -145,6 +145,10 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
             rows = Dataset.of(X, y, self.multi_label, dates)
         further: dict[str, Any] = {}
         for name, pair in (("calibration", calibration), ("corrections", corrections)):
+            if isinstance(pair, Dataset):  # a review's answers
+                labels = next(iter(pair.labels.values())) if pair.multi_label else pair.labels
+                further[name] = replace(rows.like(pair.texts, labels), origins=pair.origins)
+                continue
             if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
                 raise ShortlistError(f"{name} must be a pair: (texts, labels).")
             further[name] = pair and rows.like(*pair)

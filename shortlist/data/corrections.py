@@ -1,6 +1,7 @@
 """A person's labels for chosen texts: how they are spelt, what they imply, and that they stand."""
 
 import difflib
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,9 +15,10 @@ from shortlist.data.duplicates import exact_groups, numbered, text_key, without_
 from shortlist.data.labels import Classes, Label, flat_labels, label_key
 from shortlist.data.links import find_links
 from shortlist.data.split import Roles, one_of_each_group
-from shortlist.errors import ShortlistError
+from shortlist.errors import ShortlistError, ShortlistWarning
 
 NEW = "new:"
+_MOST_SKIPPED = 0.05  # of the random rows; that many can cost as much coverage
 # What people type in place of a label.
 _REMARKS = {
     *("ok", "okay", "yes", "no", "correct", "incorrect", "right", "wrong", "✓", "✔", "?"),
@@ -52,6 +54,14 @@ def spelt_as_known(corrections: Dataset, known: Dataset, typed: bool = False) ->
             for cell in column
         ]
     return replace(corrections, labels=labels)
+
+
+def spelt_as_typed(label: Label, known: Sequence[Label], task: str) -> Label:
+    """One label as a person typed it: a known class, or one that is announced."""
+    spelling = {label_key(own): own for own in known}
+    if _announces(label) and (name := str(label)[len(NEW) :].strip()):
+        return spelling.get(label_key(name), name)
+    return _spelt(label, spelling, task, typed=True)
 
 
 def _announces(label: Label) -> bool:
@@ -107,6 +117,35 @@ def added_labels(corrections: Dataset, known: Dataset) -> list[str]:
     return notes
 
 
+def with_draws(answers: Dataset, numbers: Sequence[int | None], source: str = "") -> Dataset:
+    """A review's answers as corrections, but for its random rows, which have `numbers` from 1.
+
+    People skip hard rows, and sets calibrated without them would be too small. So the draw counts
+    only up to the last answer before which few were skipped. Later answers only train.
+    """
+    drawn = [row for row, number in enumerate(numbers) if number]
+    labelled = answers.take(drawn).label_codes() >= 0
+    whole = np.array(drawn, dtype=np.intp)[labelled[:, labelled.any(axis=0)].all(axis=1)]
+    asked = np.array([numbers[row] for row in whole], dtype=np.int64)
+    distinct = np.unique(asked)
+    skipped = distinct - np.arange(1, len(distinct) + 1)
+    last = distinct[skipped <= _MOST_SKIPPED * distinct].max(initial=0)
+    if skipped.any():
+        effect = (
+            f"only the first {last:,} calibrate"
+            if last < distinct[-1]
+            else f"the coverage can fall short by up to {skipped[-1] / last:.1%}"
+        )
+        message = (
+            f"{source and f'{source}: '}{skipped[-1]:,} of the first {distinct[-1]:,} random rows "
+            f"have no answer, so {effect}. Answer those too."
+        )
+        warnings.warn(message, ShortlistWarning, stacklevel=2)
+    answers = answers.with_origin(Origin.CORRECTION)
+    answers.origins[whole[asked <= last]] = Origin.DRAWN
+    return answers
+
+
 def best_judged(rows: Dataset, people: Dataset) -> Dataset:
     """`rows` without the machines' labels that a better judge has overruled, or that came again.
 
@@ -135,6 +174,7 @@ def corrected(rows: Dataset, corrections: Dataset) -> tuple[Dataset, Dataset]:
 
     A text that is among `rows` already gets the new label there, and so keeps its role. Training on
     a calibration row would leak, and dropping it would remove the hard rows. Other texts are added.
+    A text that a review drew at random keeps that origin, even if it was corrected before.
     """
     if not len(corrections):
         return rows, corrections
@@ -151,8 +191,11 @@ def corrected(rows: Dataset, corrections: Dataset) -> tuple[Dataset, Dataset]:
         for task, column in merged.labels.items():
             if (label := column[of_rows[row]]) is not None:
                 labels[task][row] = label
-    added = merged.take(np.setdiff1d(np.arange(len(merged)), of_rows))
-    return replace(rows, labels=labels) + added, merged
+    new = np.setdiff1d(np.arange(len(merged)), of_rows)
+    rows = replace(rows, labels=labels) + merged.take(new)
+    drawn = np.isin(np.concatenate([of_rows, new]), own[corrections.origins == Origin.DRAWN])
+    rows.origins[drawn & (rows.origins == Origin.CORRECTION)] = Origin.DRAWN
+    return rows, merged
 
 
 def _with_implied(corrections: Dataset, rows: Dataset) -> Dataset:

@@ -30,6 +30,7 @@ _FEW_CLASSES = 20
 class Origin(IntEnum):
     """Where a row's label came from. Model files store these numbers."""
 
+    DRAWN = -1  # a review's blind random row, among corrections; `fit` makes it a SAMPLE
     SAMPLE = 0  # a person's label on a row drawn at random: the only kind that tunes or calibrates
     CORRECTION = 1  # a person's label on a row that was chosen, such as for being doubtful
     LLM = 2  # an LLM's answer: it trains, and is a shot only where a class has no person's row

@@ -48,7 +48,7 @@ def split(
 
     `offered` marks rows that the user set aside, which are then held out instead. One that repeats
     another sampled row lies idle, since it is no new text. A correction never decides a role: in a
-    held group it does not train, and the group stays held.
+    held group it does not train, and the group stays held. A review's random rows are held too.
     """
     sampled = rows.origins == Origin.SAMPLE
     if offered is not None:
@@ -69,6 +69,8 @@ def split(
             np.minimum.at(first_seen, groups[: len(dates)], dates)
             held = held[np.argsort(first_seen[groups[held]], kind="stable")]
         held = held[len(held) - min(MAX_CALIBRATION_ROWS, round(share * len(held))) :]
+    drawn = np.flatnonzero((rows.origins == Origin.DRAWN) & ~np.isin(groups, groups[sampled]))
+    held = np.concatenate([held, one_of_each_group(groups, drawn, seed)])
     return Roles(np.flatnonzero(~offered & ~np.isin(groups, groups[held])), held, groups)
 
 

@@ -89,15 +89,19 @@ def fit(
     is_offered = np.isin(np.arange(len(rows)), len(sample) + np.arange(len(offered)))
     schemas, notes = find_schemas(rows.take(np.flatnonzero(~is_offered)) + standing, options)
 
-    cross = options.method == "cross" and any(requests) and Origin.SAMPLE in sample.origins
+    if options.method == "cross":  # which calibrates on every sampled row
+        rows.origins[rows.origins == Origin.DRAWN] = Origin.SAMPLE
+    cross = options.method == "cross" and any(requests) and Origin.SAMPLE in rows.origins
     cache = cache or (EmbeddingCache() if cross else None)
     groups = rows.groups(options.repeats)
     trainer = _Trainer(rows, groups, schemas, options, progress, cache, earlier)
     roles = trainer.roles(None if calibration is None else is_offered, sample.dates)
     trainer.refuse_impossible(roles.training, roles.training if cross else roles.calibration)
 
-    held, dates = rows.take(roles.calibration), (offered if len(offered) else sample).dates
-    if dates is not None:
+    held = rows.take(roles.calibration).with_origin(Origin.SAMPLE)
+    rows.origins[rows.origins == Origin.DRAWN] = Origin.CORRECTION  # those that repeat a sample
+    if (dates := (offered if len(offered) else sample).dates) is not None:
+        dates = np.pad(dates, (0, len(rows)), "maximum")  # a review's random rows are the newest
         held = replace(held, dates=dates[roles.calibration - (len(sample) if len(offered) else 0)])
     report = Report(
         rows=len(dataset),

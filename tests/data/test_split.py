@@ -28,7 +28,7 @@ def test_no_group_has_two_roles_and_only_sampled_rows_calibrate(rows, seed):
         held = groups[roles.calibration].tolist()
         assert len(held) == len(set(held))
         assert set(groups[roles.training]) == set(groups) - set(held)
-        assert (data.origins[roles.calibration] == Origin.SAMPLE).all()
+        assert np.isin(data.origins[roles.calibration], [Origin.SAMPLE, Origin.DRAWN]).all()
 
 
 @given(st.lists(st.text(max_size=30), min_size=1, max_size=20))
