@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy  # loads its submodules when first used
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax, softmax
 
 # Likelihoods further than this below the best all count as equally bad. That bounds what one
 # reply can do, which tells ahead of time the rows that it cannot change.
@@ -14,7 +14,9 @@ _LIKELIHOOD_RANGE = 5.0
 # Weak priors: they keep the weight finite for an LLM that never errs, and the scorer's near 1.
 _WEIGHT_SPREAD = 12.0
 _SHARPNESS_SPREAD = 0.3
-_PICK_WEIGHTS = np.geomspace(0.02, 100, 75)
+_PICK_WEIGHTS = np.geomspace(0.05, 100, 75)
+# The pick rule is for LLMs of at least this weight, which it suits unless it fits clearly worse.
+_STRONG, _CLEARLY_WORSE = 0.5, 3.0
 # Above a probability of 0.75, only an LLM that hardly ever errs mends more than it spoils.
 _USUAL_CEILING, _HARDLY_ERRS = 0.75, {"evidence": 5.0, "pick": 9.0}
 
@@ -24,8 +26,8 @@ class Fusion:
     """How a reply changes the odds. Its evidence runs from −1 to 0, the pick's.
 
     By the rule `evidence`, odds ∝ prior^sharpness · exp(weight · evidence). By the rule `pick`,
-    the LLM either knows or guesses as the scorer would, at odds of `weight`, which is added to the
-    pick's probability. That suits a strong LLM, whose pick stands however unlikely it seemed.
+    the pick's probability rises to `weight`, however unlikely it seemed. That suits a strong LLM,
+    which has seen the scorer's order already.
     """
 
     weight: float = 0.0
@@ -46,12 +48,14 @@ class Fusion:
         """For each row, whether a reply could make another class the likeliest."""
         second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
         if self.rule == "pick":
-            return second + self.weight > first
+            return first < self.weight
         return second >= first * math.exp(-self.swing)
 
     def posterior(self, prior: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         if self.rule == "pick":
-            logits = _log(_normalised(prior) + self.weight * (evidence == 0))
+            logits = _log(
+                np.maximum(prior / max(prior.sum(), 1e-30), self.weight * (evidence == 0))
+            )
         else:
             logits = self.sharpness * _log(prior) + self.weight * evidence
         odds = np.exp(logits - logits.max())
@@ -111,16 +115,16 @@ def fit_fusion(
     if weight <= 0:
         return Fusion(), z
     if picks:
-        true_prior = np.exp(features[true][:, 1] - logsumexp(features[..., 1] + absent, axis=1))
-        odds = true_prior + _PICK_WEIGHTS[:, None] * (features[true][:, 0] == 0)
-        losses = -np.log(odds / (1 + _PICK_WEIGHTS[:, None])).sum(axis=1)
-        if losses.min() < best.fun + 1:  # the other rule has had one more parameter to fit
-            return Fusion(float(_PICK_WEIGHTS[losses.argmin()]), rule="pick"), z
+        shares = softmax(features[..., 1] + absent, axis=1)
+        picked = np.where(absent == 0, features[..., 0], -1).argmax(axis=1)
+        of_pick = shares[true[0], picked]
+        raised = np.maximum(_PICK_WEIGHTS[:, None], of_pick)
+        right = np.where(picked == true[1], raised, shares[true]) / (1 - of_pick + raised)
+        losses = -np.log(right).sum(axis=1)
+        pick_weight = float(_PICK_WEIGHTS[losses.argmin()])
+        if pick_weight >= _STRONG and losses.min() < best.fun + _CLEARLY_WORSE:
+            return Fusion(pick_weight, rule="pick"), z
     return Fusion(weight, sharpness), z
-
-
-def _normalised(prior: np.ndarray) -> np.ndarray:
-    return prior / max(float(prior.sum()), 1e-30)
 
 
 def _log(probabilities: np.ndarray) -> np.ndarray:

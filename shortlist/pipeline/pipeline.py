@@ -89,7 +89,7 @@ class Pipeline:
         self.options = options or PromptOptions.of(model.prompt_options)
         self.weighings, self.certificates = dict(weighings or {}), dict(certificates or {})
         # One question for several tasks needs a reply that is held to a schema.
-        structured = getattr(llm, "structured", False) and self.options.template is None
+        structured = llm is not None and llm.structured and self.options.template is None
         strategy = self.options.strategy
         if strategy == "auto":
             strategy = "compact" if structured else "conf"

@@ -104,13 +104,13 @@ class Nearest(Strategy):
 
 STRATEGIES = {
     "conf": Strategy(),
-    # These two put their own questions. Where a text's shots alone are wanted, they are conf's.
-    "auto": Strategy(),
-    "compact": Strategy(),
     "all": AllClasses(),
     "limit": Limit(),
     "top-k": TopK(),
     "nearest": Nearest(),
+    # These two put their own questions. Where a text's shots alone are wanted, they are conf's.
+    "auto": Strategy(),
+    "compact": Strategy(),
 }
 
 

@@ -124,7 +124,7 @@ def test_a_weight_is_learnt_once_and_travels_with_the_model(opened, tmp_path):
     with right_server() as server:
         options = {"llm": "openai:scripted", "base_url": server.url}
         opened(**options).weigh().save(tmp_path / "weighed")
-        assert len(server.requests) == 60
+        assert len(server.requests) == 50
         for clf in (opened(**options), load(tmp_path / "weighed", cache_dir=tmp_path, **options)):
             summary = clf.classify(NEW[:20]).attrs["summary"]
             assert summary["weighing_calls"] == 0 and summary["tasks"]["label"]["from_llm"]
@@ -141,7 +141,7 @@ def test_the_dry_run_brackets_the_real_calls_and_sends_nothing(opened):
         exact = clf.dry_run(NEW)["calls"]
         clf.classify(NEW)
         assert least <= len(server.requests) <= most
-        assert exact == [len(server.requests) - 60] * 2
+        assert exact == [len(server.requests) - 50] * 2
         asked = {query_of(prompt) for prompt in server.prompts}
         assert asked & set(clf.model_.calibration_rows.texts)
         assert clf.dry_run(NEW)["calls"] == [0, 0]
