@@ -296,3 +296,17 @@ class PromptOptions(Options):
         check=share,
         panel="Decision",
     )
+
+
+def _limit(default: float, help: str, metavar: str = "N", kind: type = int) -> Any:
+    return option(default, help, metavar, kind=kind, check=number(kind is int), panel="Limits")
+
+
+@dataclass(frozen=True)
+class ServiceLimits(Options):
+    """What the HTTP service takes on."""
+
+    max_bytes: int = _limit(4_000_000, "The largest body of a request.")
+    max_texts: int = _limit(1_000, "The most texts in a request.")
+    max_queue: int = _limit(4_000, "The most texts that wait for the scorer, or for the LLM.")
+    max_wait: float = _limit(60, "How long a request waits for the LLM.", "SECONDS", float)

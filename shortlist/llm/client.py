@@ -18,6 +18,7 @@ from shortlist.llm.background import in_background
 from shortlist.llm.journal import Journal, journal_path
 from shortlist.llm.options import LLMOptions, private_parameters
 from shortlist.llm.sender import BudgetSpent, Gate, Sender
+from shortlist.llm.usage import Usage
 
 # Seconds that requests in flight get to finish when a job ends early. At a budget nothing is
 # wrong with the server, so what was paid for is worth a longer wait.
@@ -94,11 +95,13 @@ class LLM:
         rates = self._rates
         return (prompt_tokens * rates[0] + reply_tokens * rates[1]) / 1e6 if rates else None
 
-    def session(self) -> "Session":
+    def session(self, usage: Usage | None = None) -> "Session":
+        """Given the `usage` of an earlier session, it goes on with those counts and that budget."""
         if self._process_id != os.getpid():
             # A forked child cannot use its parent's connections.
             self._set_up()
-        return Session(Sender(self._gate, self.price), self._journal)
+        usage = usage or Usage(cost=self.price(0, 0))
+        return Session(Sender(self._gate, self.price, usage), self._journal)
 
     def remember(self, key: str, value: dict[str, Any]) -> None:
         """Keep a small JSON record about this LLM, beside its replies."""
@@ -120,11 +123,12 @@ class LLM:
             return self.options.input_price, self.options.output_price
         if (listing := self._backend.price_listing()) is None:
             return None
-        from genai_prices import Usage, calc_price
+        import genai_prices
 
         try:
             # An ordinary prompt: a sum over many must not reach the dearer tier of a long one.
-            price = calc_price(Usage(input_tokens=1000, output_tokens=1000), **listing)
+            tokens = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
+            price = genai_prices.calc_price(tokens, **listing)
         except LookupError:
             return None
         return float(price.input_price * 1000), float(price.output_price * 1000)
@@ -153,6 +157,19 @@ class Session:
         self._closed = True
         if self._used:
             in_background(self._close()).result()
+
+    @property
+    def error(self) -> BaseException | None:
+        """What stopped it. From then on it gives recorded replies only."""
+        return self._error
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    @property
+    def answered(self) -> bool:
+        return self._sender.answered
 
     def recorded(self, questions: Sequence[Question]) -> list[Reply | None]:
         """What the journal holds for each question. Nothing is asked."""

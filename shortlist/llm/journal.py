@@ -40,7 +40,7 @@ def journal_path(cache_dir: str | os.PathLike[str] | None) -> Path:
 
 
 class Journal:
-    """One LLM's replies and records. With no path they are held in memory."""
+    """One LLM's replies and records. With no path they last as long as this object."""
 
     def __init__(self, path: Path | None, identity: str) -> None:
         self._path = path
@@ -97,7 +97,8 @@ class Journal:
 
     def _open(self) -> sqlite3.Connection:
         if self._path is None:
-            return self._connect(":memory:")
+            # A temporary database, which moves to a nameless file once it outgrows its cache.
+            return self._connect("")
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # SQLite does not wait for another process that is turning the same file to WAL.
         with FileLock(f"{self._path}.lock", mode=0o600):

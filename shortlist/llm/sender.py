@@ -119,9 +119,8 @@ class Deadlines:
 class Sender:
     """Sends one job's questions. It lives on the background loop."""
 
-    def __init__(self, gate: Gate, price: Callable[[int, int], float | None]) -> None:
-        self.gate, self._backend, self._price = gate, gate.backend, price
-        self.usage = Usage(cost=price(0, 0))
+    def __init__(self, gate: Gate, price: Callable[[int, int], float | None], usage: Usage) -> None:
+        self.gate, self._backend, self._price, self.usage = gate, gate.backend, price, usage
         # The tasks that have a request out.
         self.in_flight: set[asyncio.Task | None] = set()
         self._landed = asyncio.Event()
@@ -131,6 +130,10 @@ class Sender:
         self._last_answered: Question | None = None
         self._probing = asyncio.Lock()
         self.stopping = False
+
+    @property
+    def answered(self) -> bool:
+        return self._last_answered is not None
 
     async def answer(self, question: Question, call: Call) -> Reply:
         await self._run(self._backend.prepare())
@@ -146,7 +149,7 @@ class Sender:
                 if too_early:  # The server has now shown that it works, so its limit will pass.
                     continue
                 if not self.usage.failures[error.failure]:
-                    call.note(f"A row failed with {error.failure}: {error.cause}.")
+                    self.usage.note_failure(error.failure, error.cause)
                 return Reply(failure=error.failure)
 
     def _run(self, work: Awaitable[Any]) -> Awaitable[Any]:

@@ -33,3 +33,6 @@ class Usage:
         if message not in self.notes:
             self.notes.append(message)
             logger.warning(message)
+
+    def note_failure(self, failure: str, cause: str) -> None:
+        self.note(f"A row failed with {failure}: {cause}.")

@@ -35,6 +35,7 @@ from shortlist.scorers.base import Progress, no_progress
 
 if TYPE_CHECKING:
     from shortlist.llm.client import LLM, Session
+    from shortlist.llm.lasting import LastingSession
 
 logger = logging.getLogger("shortlist")
 _ASKING_BATCH_ROWS = 64  # small, so that an LLM always has work while the rest is scored
@@ -272,7 +273,9 @@ class Pipeline:
 class Run:
     """One job's counts and budget. Leaving its `with` cancels the LLM calls not yet made."""
 
-    def __init__(self, pipeline: Pipeline, progress: Progress, session: "Session | None") -> None:
+    def __init__(
+        self, pipeline: Pipeline, progress: Progress, session: "Session | LastingSession | None"
+    ) -> None:
         self.pipeline, self.tally, self._progress = pipeline, Tally(), progress
         self._own = ExitStack()
         if session is None and pipeline.llm:
