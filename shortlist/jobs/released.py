@@ -39,7 +39,7 @@ def is_labelled_table(path: Path, manifest: Path, record: dict[str, Any]) -> boo
     added = [f"{task}_{field}" for task in tasks for field in _FIELDS]
     table = open_table(path, added)
     return (
-        not table.notes
+        not any("skipped" in note for note in table.notes)
         and table.columns[-1] == added[-1]
         and all(_agrees(table, task, record["summary"]) for task in tasks)
         and _holds_its_input(table, record["input"], manifest)

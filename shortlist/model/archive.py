@@ -6,9 +6,13 @@ import math
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -20,7 +24,7 @@ from shortlist.files import atomic_path
 
 FORMAT_VERSION = 2
 _INDEX = "shortlist.json"
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([,\[{])')  # A string, or what precedes a value.
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -32,6 +36,8 @@ _DAMAGE = (
     TypeError,
     ValueError,
     RuntimeError,
+    SyntaxError,
+    TokenError,  # from the header of an array
 )
 
 # Any object that is not a plain value, an array or a container: its name, and its state.
@@ -76,11 +82,14 @@ def _most_bytes(size: int) -> int:
 
 def _in_proportion(index: bytes, size: int) -> bool:
     """Whether a file of this size may unpack to such an index. Each value in it takes memory."""
-
-    def is_few(text: bytes) -> bool:
-        return sum(map(text.count, b",[{")) <= 500_000 + size // 8
-
-    return len(index) <= _most_bytes(size) and (is_few(index) or is_few(_STRING.sub(b"", index)))
+    most = 500_000 + size // 8
+    if len(index) > _most_bytes(size):
+        return False
+    if sum(map(index.count, b",[{")) <= most:
+        return True
+    # Signs within texts do not count.
+    found = Counter(map(attrgetter("lastindex"), islice(_TOKEN.finditer(index), 2 * most + 2)))
+    return max(found[1], found[None]) <= most
 
 
 def _index(archive: zipfile.ZipFile, size: int) -> str:
@@ -155,7 +164,10 @@ def _pack(value: Any, archive: zipfile.ZipFile, as_record: Callable[[Any], Recor
 def _unpack(value: Any, archive: zipfile.ZipFile, unread: dict[str, zipfile.ZipInfo]) -> Any:
     """Records come as tuples. No member is read twice."""
     if isinstance(value, list):
-        return [item if isinstance(item, str) else _unpack(item, archive, unread) for item in value]
+        value[:] = [
+            item if isinstance(item, str) else _unpack(item, archive, unread) for item in value
+        ]
+        return value
     if not isinstance(value, dict):
         return value
     ((kind, payload),) = value.items()
@@ -191,7 +203,8 @@ def _array(member: IO[bytes], info: zipfile.ZipInfo) -> np.ndarray:
 
 def _built(value: Any, from_record: Callable[..., Any]) -> Any:
     if isinstance(value, list):
-        return [item if isinstance(item, str) else _built(item, from_record) for item in value]
+        value[:] = [item if isinstance(item, str) else _built(item, from_record) for item in value]
+        return value
     if isinstance(value, dict):
         return {key: _built(item, from_record) for key, item in value.items()}
     if isinstance(value, tuple):

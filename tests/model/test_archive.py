@@ -24,7 +24,7 @@ def index(content):
 
 BOGUS = {
     "long index": lambda: {"shortlist.json": " " * 60_000_000},
-    "many values": lambda: {"shortlist.json": index([[]] * 2_000_000)},
+    "many values": lambda: {"shortlist.json": index([[]] * 600_000)},
     "long array": lambda: {"shortlist.json": index({"array": "0"}), "0": array(*[60_000_000] * 2)},
     "false shape": lambda: {"shortlist.json": index({"array": "0"}), "0": array(10**11, 8)},
     "one member often": lambda: {"shortlist.json": index([{"bytes": "0"}] * 99), "0": bytes(10**6)},

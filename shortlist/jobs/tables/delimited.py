@@ -14,7 +14,7 @@ from shortlist.data.limits import MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
 from shortlist.jobs.tables.formulas import is_our_output, unguard
 from shortlist.jobs.tables.header import HEAD_ROWS, Header, Numbered
-from shortlist.jobs.tables.quotes import Record, stray_quote
+from shortlist.jobs.tables.quotes import Record, check_quotes
 from shortlist.jobs.tables.table import Table, check_lengths, grid_table
 from shortlist.jobs.tables.text import FENCE, TextFile, read_lines
 
@@ -95,16 +95,13 @@ class _Dialect:
         if is_our_output(header.names):
             header.names = unguard(header.names)
             return grid_table(name, header, lambda: ((n, unguard(r)) for n, r in self._rows()))
+        notes = []
         if any('"' in line for line in self.file.lines()):
             records = islice(self._records(), header.index + self.has_header, None)
-            if lines := stray_quote(records, self.delimiter, len(header.names)):
-                raise ShortlistError(
-                    f'{name}, line {lines[0]}: a quote (") opens a cell that runs to line '
-                    f"{lines[1]} and takes in what look like other cells. If the quote is part of "
-                    'a text, double it ("") and put that text in quotes. If the cell is meant, '
-                    "save the table as .xlsx or .jsonl."
-                )
-        return grid_table(name, header, self._rows)
+            notes = check_quotes(name, records, self.delimiter, len(header.names))
+        table = grid_table(name, header, self._rows)
+        table.notes += notes
+        return table
 
     def _rows(self) -> Iterator[Numbered]:
         """The rows below the headings, each as long as the header."""

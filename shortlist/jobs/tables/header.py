@@ -11,7 +11,9 @@ NUMBER_OR_DATE = re.compile(r"[\d\s.,:/+-]+")
 _VALUE = re.compile(r"[\d\s.,:/+-]*\d[\d\s.,:/+-]*([ap]m)?|\S*\d\S*")  # Or an id.
 # What Qualtrics and SurveyMonkey write in the last row of their headings.
 _SURVEY_MARK = re.compile(r'\{"importid":.*|open-ended response')
+_NO_VALUE = ("na", "nan", "null", "none", "unknown")
 
+_Cells = dict[int, str]  # Those that are filled, folded, by column.
 Numbered = tuple[int, Sequence[Any]]  # A row, after its line or its number in the sheet.
 
 
@@ -38,6 +40,7 @@ class Header:
         ]
         self._extents = [max(cells) + 1 for cells in self._filled]
         self.names: Sequence[Any]
+        self.first_row_is_odd = False
         if present and head:
             self.index, self.n_wanted = self._find(set(map(fold, wanted)))
             self.names = self.rows[self.index]
@@ -47,7 +50,8 @@ class Header:
             self.names = [str(number + 1) for number in range(width)]
             self.index = self.start = 0
             self.n_wanted = len(set(wanted).intersection(self.names[1:]))
-        self.regularity = self._share_as_wide(self.rows[self.index :], self.names)
+        widths = [len(row) for row in self.rows[self.index :]]
+        self.regularity = widths.count(len(self.names)) / max(len(widths), 1)
 
     @property
     def is_grid(self) -> bool:
@@ -57,10 +61,6 @@ class Header:
         second = next(row[1] for row in self.rows[self.index :] if len(row) > 1)
         is_prose = not self.n_wanted and second.startswith(" ")
         return (self.present and self.index == 0) or (self.regularity >= 0.8 and not is_prose)
-
-    @staticmethod
-    def _share_as_wide(rows: Sequence[Sequence[Any]], other: Sequence[Any]) -> float:
-        return sum(len(row) == len(other) for row in rows) / max(len(rows), 1)
 
     def _find(self, names: set[str]) -> tuple[int, int]:
         indexes = range(len(self.rows))
@@ -95,7 +95,8 @@ class Header:
             len(above) == len(row) and len(filled) >= len(cells)
             for above, filled in zip(self.rows[:index], self._filled, strict=False)
         )
-        starts_table = not table_above and self._share_as_wide(self.rows[index + 1 :], row) >= 0.5
+        split_alike = [(len(below) > 1) == (len(row) > 1) for below in self.rows[index + 1 :]]
+        starts_table = not table_above and 2 * sum(split_alike) >= max(len(split_alike), 1)
         return len(found) if len(found) > 1 or set_apart or starts_table else 0
 
     def _further_headings(self) -> int:
@@ -110,15 +111,25 @@ class Header:
         first, rest = below[0], [cells for cells in below if cells not in (names, below[0])]
         if len(rest) < 3 or any(first.items() & cells.items() for cells in rest):
             return 0
-        # Words above columns of numbers, dates or ids, in a row that asks or restates something.
-        valued = [
-            i for i in names if all(_VALUE.fullmatch(cells.get(i, "")[:40]) for cells in rest)
-        ]
-        words = [re.sub(r"\W|_", "", first.get(i, "")) for i in valued]
-        if not words or not all(len(word) > 1 and word.isalpha() for word in words):
-            return 0
-        restates = any(
-            re.sub(r"\W|_", "", names[i]) in word for i, word in zip(valued, words, strict=True)
-        )
-        asks = any(cell.endswith("?") for cell in first.values())
-        return int(restates or (asks and not {"na", "nan", "null", "none"} & set(words)))
+        signs = _signs_of_a_heading(names, first, rest)
+        self.first_row_is_odd = signs == 1
+        return int(signs > 1)
+
+
+def _signs_of_a_heading(names: _Cells, first: _Cells, rest: list[_Cells]) -> int:
+    """A row that shares no value with the rest may ask, restate a name, or have words for ids."""
+
+    def letters(cells: _Cells, column: int) -> str:
+        return re.sub(r"\W|_", "", cells.get(column, ""))
+
+    columns = {i: [cells.get(i, "")[:40] for cells in rest] for i in names}
+    valued = [i for i in names if all(map(_VALUE.fullmatch, columns[i]))]
+    classes = [i for i in names if i in first and 2 * len(set(columns[i])) <= len(rest)]
+    words = [letters(first, i) for i in valued]
+    if not all(len(word) > 1 and word.isalpha() and word not in _NO_VALUE for word in words):
+        return 0
+    asks = bool(valued or classes) and any(cell.endswith("?") for cell in first.values())
+    restates = any(
+        letters(names, i) in letters(first, i) for i in valued + classes if len(names[i]) > 1
+    )
+    return bool(words) + asks + restates

@@ -116,6 +116,8 @@ def grid_table(
         for where, count in skipped.items()
         if count
     ]
+    if header.first_row_is_odd:
+        notes.append(f"{name}: the first row was read as data. If it is a heading, delete it.")
     return Table(name, list(kept.values()), n_rows, rows, notes=notes)
 
 

@@ -30,8 +30,19 @@ def test_stray_quotes_are_refused_with_their_line(saved, delimiter, order, last)
         'title,note\nham,x\n"Best jam,12"\neggs,y\n',
         'id,title,note\n1,ham,x\n2,"Best jam,y\n3,eggs,12"\n',
         'id,title\n1,"a\nb"\n2,"Best jam\n' + "3,jam\n" * 20 + '4,12"\n5,"c\nd"\n',
+        'id,title\n1,ham\n2,"Best jam\n3,eggs, raw\n4,figs, dried\n5,12"\n',
+        'id,title,note\n1,ham\n2,"Best jam\n3,eggs\n4,12"\n',
+        'title\nham\n"Best jam\n' + "jam\n" * 9 + 'pizza 12"\n',
     ],
-    ids=["one column", "one line", "across columns", "among texts that span lines"],
+    ids=[
+        "one column",
+        "one line",
+        "across columns",
+        "among texts that span lines",
+        "commas",
+        "short rows",
+        "to the end",
+    ],
 )
 def test_other_stray_quotes_are_refused(saved, content):
     with pytest.raises(ShortlistError, match=r"line [34]: a quote"):
@@ -44,6 +55,7 @@ def test_other_stray_quotes_are_refused(saved, content):
         ('id,title\n1,ham\n2,"Dear Sir\nThanks, Bob"\n', 2),
         ('title,label\nham,meat\n"Hello, all\nI paid 1,000\nbye",other\n', 2),
         ('title,label\nham,0\n"I paid 1,000\nbye",1\n"two\nlines",0\n', 3),
+        ('label,title\nspam,ham\nspam,"Dear Sir\nThanks, Bob"\n', 2),
         ('title\nham\n"two\nlines"\njam\n', 3),
         ("title\n" + '"a\nb\nc\nd\ne\nf"\n' * 3, 3),
         ('title,label\nham,meat\n"Jam, sweet"\n', 2),
@@ -144,3 +156,10 @@ def test_no_header_holds_for_sheets_and_is_suggested(saved, workbook):
     assert cells(path, ["2"], header=False) == [["1", "2"], [7, "jam"], [8, "ham"]]
     with pytest.raises(ShortlistError, match="no_header"):
         open_table(path).column("title")
+
+
+def test_what_is_in_doubt_is_kept_and_said(saved):
+    table = open_table(saved(joined([["id", "title", "theme"], ["Who", "Say", "Kind"], *ANSWERS])))
+    assert table.n_rows == 9 and "If it is a heading" in table.notes[0]
+    table = open_table(saved('title\nham\n"Best jam\npizza 12"\n'))
+    assert table.n_rows == 2 and "line 3" in table.notes[0]
