@@ -12,7 +12,6 @@ from contextlib import suppress
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -25,20 +24,6 @@ from shortlist.files import atomic_path
 FORMAT_VERSION = 2
 _INDEX = "shortlist.json"
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([,\[{])')  # A string, or what precedes a value.
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    OSError,
-    AttributeError,
-    ArithmeticError,
-    LookupError,
-    TypeError,
-    ValueError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,  # from the header of an array
-)
 
 # Any object that is not a plain value, an array or a container: its name, and its state.
 Record = tuple[str, dict[str, Any]]
@@ -57,7 +42,7 @@ def write(path: Path, content: Any, as_record: Callable[[Any], Record]) -> None:
 
 def is_as_written(path: Path) -> bool:
     """Whether this is a model file that no other program has changed."""
-    with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive, open(path, "rb") as file:
+    with suppress(Exception), zipfile.ZipFile(path) as archive, open(path, "rb") as file:
         index = _index(archive, path.stat().st_size)
         # Format 1 has no seal, but another program would date its members or add some.
         names = [*map(str, range(len(archive.filelist) - 1)), _INDEX]
@@ -107,7 +92,10 @@ def _index(archive: zipfile.ZipFile, size: int) -> str:
 
 
 def read(
-    path: Path, from_record: Callable[..., Any], from_format_1: Callable[..., Any], kind: type
+    path: Path,
+    from_record: Callable[..., Any],
+    from_format_1: Callable[..., Any],
+    finish: Callable[[Any], Any],
 ) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
@@ -118,17 +106,15 @@ def read(
                     f"reads up to {FORMAT_VERSION}. Upgrade Shortlist."
                 )
             content = _unpack(index["content"], archive, dict(archive.NameToInfo))
-        built = _built(from_format_1(content) if index["format"] == 1 else content, from_record)
-        if not isinstance(built, kind):
-            raise TypeError(f"not a {kind.__name__}")
-        return built
-    except ShortlistError:
+        content = from_format_1(content) if index["format"] == 1 else content
+        return finish(_built(content, from_record))
+    except (ShortlistError, MemoryError):
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise ShortlistError(
             f"Cannot open the model {path}: {error.strerror}. `shortlist fit` makes one."
         ) from None
-    except _DAMAGE as error:
+    except Exception as error:  # Each library that restores a part has errors of its own.
         raise ShortlistError(
             f"{path} is damaged or is not a Shortlist model. Give the file that `shortlist fit` "
             "wrote, before the input; if this is it, copy it again or fit a new one."

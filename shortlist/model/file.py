@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -74,17 +75,8 @@ def save_model(model: Model, path: str | PathLike[str]) -> None:
 
 def load_model(path: str | PathLike[str], **fit_options: Any) -> Model:
     """No code in the file is run. Another coverage or method than the model's applies at once."""
-    model = archive.read(Path(path), _from_record, format1.upgraded, Model)
-    # Whatever else a file may name, such as an LLM or a template's path, is dropped.
-    allowed = model.prompt_options.keys() & PromptOptions().saved()
-    model = replace(model, prompt_options={name: model.prompt_options[name] for name in allowed})
-    cache = EmbeddingCache() if model.fold_scorers else None
-    where = EncoderOptions.of(fit_options)
-    model = replace(model, options=replace(model.options, **vars(where)))
-    for trained in (model.scorer, *model.fold_scorers):
-        trained.scorer.cache = cache
-        if server := encoder_server(where):
-            trained.scorer.connect(server)
+    ready = partial(_ready, where=EncoderOptions.of(fit_options))
+    model = archive.read(Path(path), _from_record, format1.upgraded, ready)
     changed = {n: v for n, v in fit_options.items() if v != getattr(model.options, n)}
     of_sets = {name: changed[name] for name in SET_OPTIONS if name in changed}
     if of_sets and len(model.calibration_rows):
@@ -95,6 +87,19 @@ def load_model(path: str | PathLike[str], **fit_options: Any) -> Model:
         later = "calibrate or fit" if name in SET_OPTIONS else "fit"
         message = f"{option_name(name)} has no effect on this model until you call {later}."
         warnings.warn(message, ShortlistWarning, stacklevel=3)
+    return model
+
+
+def _ready(model: Model, where: EncoderOptions) -> Model:
+    # Whatever else a file may name, such as an LLM or a template's path, is dropped.
+    allowed = model.prompt_options.keys() & PromptOptions().saved()
+    model = replace(model, prompt_options={name: model.prompt_options[name] for name in allowed})
+    cache = EmbeddingCache() if model.fold_scorers else None
+    model = replace(model, options=replace(model.options, **vars(where)))
+    for trained in (model.scorer, *model.fold_scorers):
+        trained.scorer.cache = cache
+        if server := encoder_server(where):
+            trained.scorer.connect(server)
     return model
 
 

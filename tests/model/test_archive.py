@@ -28,6 +28,10 @@ BOGUS = {
     "long array": lambda: {"shortlist.json": index({"array": "0"}), "0": array(*[60_000_000] * 2)},
     "false shape": lambda: {"shortlist.json": index({"array": "0"}), "0": array(10**11, 8)},
     "one member often": lambda: {"shortlist.json": index([{"bytes": "0"}] * 99), "0": bytes(10**6)},
+    "bad header": lambda: {
+        "shortlist.json": index({"array": "0"}),
+        "0": array(1, 1).replace(b")", b"("),
+    },
     "no model": lambda: {"shortlist.json": index(7)},
 }
 

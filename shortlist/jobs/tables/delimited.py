@@ -98,7 +98,9 @@ class _Dialect:
         notes = []
         if any('"' in line for line in self.file.lines()):
             records = islice(self._records(), header.index + self.has_header, None)
-            notes = check_quotes(name, records, self.delimiter, len(header.names))
+            notes = check_quotes(
+                name, records, self.delimiter + " " * self.padded, len(header.names)
+            )
         table = grid_table(name, header, self._rows)
         table.notes += notes
         return table

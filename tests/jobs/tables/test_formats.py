@@ -139,3 +139,11 @@ def test_an_open_document_is_read_unless_a_cell_lies_far_off(tmp_path):
     assert cells(document(3)) == CELLS
     with pytest.raises(ShortlistError, match="far from the others"):
         open_table(document(1_048_000))
+
+
+def test_broken_characters_give_no_crash(saved, tmp_path):
+    assert cells(saved('{"\\ud83d": "jam"}', "in.jsonl")) == [["\\ud83d"], ["jam"]]
+    pd.DataFrame(RECORDS).to_parquet(tmp_path / "in.parquet", compression=None)
+    broken = (tmp_path / "in.parquet").read_bytes().replace(b"jam", b"j\xe1m")
+    with pytest.raises(ShortlistError, match="damaged"):
+        cells(saved(broken, "in.parquet"))

@@ -13,7 +13,7 @@ def joined(rows, delimiter=","):
     return "".join(delimiter.join(row) + "\n" for row in rows)
 
 
-@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("delimiter", [*",;\t", ", "])
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2), (0, 1)])
 @pytest.mark.parametrize("last", [4, 6, 350])
 def test_stray_quotes_are_refused_with_their_line(saved, delimiter, order, last):
