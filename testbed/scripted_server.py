@@ -107,12 +107,16 @@ class ScriptedServer:
         # The last two are Anthropic's and Ollama's own, for which a script gives the response.
         for path in ("/v1/chat/completions", "/v1/completions", "/v1/messages", "/api/chat"):
             app.router.add_post(path, self._reply)
+        self.add_routes(app.router)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
         self.port = self._runner.addresses[0][1]
+
+    def add_routes(self, router):
+        """For a subclass that serves more."""
 
     async def _list_models(self, request):
         self.model_listings += 1
@@ -145,10 +149,10 @@ class ScriptedServer:
                 {"error": error}, status=outcome.status, headers=outcome.headers
             )
         answer = outcome if isinstance(outcome, Answer) else Answer(outcome)
-        return web.json_response(_completion(body, answer))
+        return web.json_response(completion_of(body, answer))
 
 
-def _completion(body, answer):
+def completion_of(body, answer):
     choice = {"index": 0, "finish_reason": answer.finish_reason}
     if "prompt" in body:
         choice["text"] = answer.content

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -26,6 +26,7 @@ from shortlist.evidence import Evidence
 from shortlist.files import atomic_path
 from shortlist.jobs import outputs
 from shortlist.jobs.tables import write_table
+from shortlist.llm.batches import collected
 from shortlist.pipeline.pipeline import PARAMETERS
 from shortlist.pipeline.result import FIELDS
 from shortlist.scorers.base import Progress, no_progress
@@ -118,6 +119,8 @@ class Comparison:
         with ExitStack() as stack:
             # One session an LLM, so that a budget holds for the whole comparison.
             sessions = {n: stack.enter_context(llm.session()) for n, llm in experiment.llms.items()}
+            rehearse = partial(self._rehearse, sessions, progress)
+            stack.enter_context(collected(sessions.values(), rehearse, progress))
             self.curves = curves.averaged(pd.concat(self._run(sessions, progress)))
         self.calls = sum(session.usage.calls for session in sessions.values())
         self.cached = sum(session.usage.cached for session in sessions.values())
@@ -187,6 +190,13 @@ class Comparison:
         semeval = [line | {"name": str(Setup.of(line))} for line in self.semeval.to_dict("records")]
         more = {"semeval": semeval, "metric": self.metric, "recommendations": self.recommendations}
         write_report(Path(folder, REPORT), "Comparison", self.basis(), pages, **more)
+
+    def _rehearse(self, sessions: dict[str, Any], progress: Progress) -> None:
+        experiment = self.experiment
+        for fold, setups, pipeline, shown in experiment.pipelines(progress):
+            if pipeline.llm and pipeline.llm.options.batched:
+                with pipeline.start(shown, sessions[setups[0].llm]) as run:
+                    predict(run, experiment.dataset, fold.test, experiment.labels, shown)
 
     def _run(self, sessions: dict[str, Any], progress: Progress) -> list[pd.DataFrame]:
         """Record every set-up's predictions, and give each model's curves."""

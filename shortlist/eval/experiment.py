@@ -22,6 +22,7 @@ from shortlist.eval.options import NO_LLM, CompareOptions, Setup, listed
 from shortlist.eval.predictions import TrueLabels
 from shortlist.eval.splits import Fold, make_folds
 from shortlist.llm.client import LLM
+from shortlist.llm.options import LLMOptions
 from shortlist.model.calibrating import calibrate
 from shortlist.model.coverage import coverage_requests, obstacle
 from shortlist.model.file import load_model, save_model
@@ -194,7 +195,14 @@ def _open_llms(specs: list[Any], parameters: dict[str, Any]) -> dict[str, LLM]:
     served = [spec for spec in specs if isinstance(spec, str) and spec.startswith(_SERVED)]
     if served:  # the server's options are then not meant for an embedded LLM beside it
         embedded = replace(options, base_url=None, api_key_env=None, request=None)
-    llms: list[Any] = [open_llm(spec, options if spec in served else embedded) for spec in specs]
+        embedded = replace(embedded, batch=False, batch_dir=None)
+
+    def options_of(spec: Any) -> LLMOptions:
+        if spec in served and options.batch_dir and len(served) > 1:  # a file holds one model
+            return replace(options, batch_dir=Path(options.batch_dir, re.sub(r"[^\w.]", "-", spec)))
+        return options if spec in served else embedded
+
+    llms: list[Any] = [open_llm(spec, options_of(spec)) for spec in specs]
     names = [s if isinstance(s, str) else llm.name for s, llm in zip(specs, llms, strict=True)]
     return _named(llms, names)
 

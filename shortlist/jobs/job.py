@@ -101,11 +101,14 @@ class Job:
         """
         inputs = [self.model_path, self.table.path, self.pipeline.options.template]
         origin = self.provenance()
+        if engine and self.pipeline.llm and self.pipeline.llm.options.batched:
+            raise ShortlistError("Batches need no workers. Leave out --engine ray.")
         engine = engine if engine and self.table.n_rows else run_locally
         with ExitStack() as stack:
             draft = stack.enter_context(output_file(output, LABELLED, inputs, overwrite, origin))
             writer = stack.enter_context(write_table(draft, self.table))
             run = stack.enter_context(self.pipeline.start(progress))
+            stack.enter_context(run.batched(self._rehearse))
             if self.table.n_rows:
                 run.prepare()
             if "evidence" in self.fields:
@@ -132,6 +135,9 @@ class Job:
             "settings": settings,
             "coverage": {name: task["coverage"] for name, task in tasks.items()},
         }
+
+    def _rehearse(self, run: Run) -> None:
+        deque(run.stream(texts for _, texts in self.chunks()), 0)
 
     def _refuse_clashes(self) -> None:
         added = [f"{task}_{field}" for task in self.tasks for field in self.fields]

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any, Self
 
+from shortlist.errors import ShortlistError, option_name
 from shortlist.llm.backends.base import Question, Reply
-from shortlist.llm.client import LLM, Session
+from shortlist.llm.client import LLM
 from shortlist.llm.sender import BudgetSpent
+from shortlist.llm.session import Session
 from shortlist.llm.usage import Usage
 
 logger = logging.getLogger("shortlist")
@@ -27,7 +29,12 @@ class LastingSession:
     """A circuit breaker. While the LLM is down, questions fail at once unless their reply is
     recorded. One caller at a time tries the LLM, and its first reply lets the others in again."""
 
+    needs_batches = False
+
     def __init__(self, llm: LLM) -> None:
+        if llm.options.batched:
+            option = option_name("batch" if llm.options.batch else "batch_dir")
+            raise ShortlistError(f"A server cannot wait for batches. Leave out {option}.")
         self._llm, self.usage = llm, _UsageWithoutCauses(cost=llm.price(0, 0))
         self._current = llm.session(self.usage)
         self._trial: Session | None = None

@@ -136,6 +136,16 @@ class LLMOptions(Options):
         None, "How long to wait for one reply.", "SECONDS", kind=float, check=number()
     )
     form: str = _of_llm("chat", "Which endpoint to call.", choices=FORMS)
+    batch: bool = _of_llm(
+        False, "Use OpenAI's Batch API: half the price, and up to a day a round.", kind=bool
+    )
+    batch_dir: str | os.PathLike[str] | None = _of_llm(
+        None,
+        "Send nothing: write requests.jsonl here, and go on once results.jsonl is there.",
+        "DIR",
+        kind=Path,
+        check=_folder,
+    )
     requests_per_minute: float | None = _limit("Keep under this rate.", "N", check=number())
     tokens_per_minute: float | None = _limit("Keep under this rate.", "N", check=number())
     max_requests: int | None = _limit(
@@ -162,6 +172,15 @@ class LLMOptions(Options):
         if (self.input_price is None) != (self.output_price is None):
             both = f"{option_name('input_price')} and {option_name('output_price')}"
             raise ShortlistError(f"Give both {both} (dollars a million tokens), or neither.")
+        if self.batch and self.batch_dir:
+            both = f"{option_name('batch')} or {option_name('batch_dir')}"
+            raise ShortlistError(f"Give {both}, not both.")
+        if self.batch and len(self.base_urls) > 1:
+            raise ShortlistError(f"{option_name('batch')} takes one {option_name('base_url')}.")
+
+    @property
+    def batched(self) -> bool:
+        return bool(self.batch or self.batch_dir)
 
     @property
     def base_urls(self) -> tuple[str, ...]:

@@ -120,13 +120,13 @@ class Sender:
     """Sends one job's questions. It lives on the background loop."""
 
     def __init__(self, gate: Gate, price: Callable[[int, int], float | None], usage: Usage) -> None:
-        self.gate, self._backend, self._price, self.usage = gate, gate.backend, price, usage
+        self.gate, self._backend, self.price, self.usage = gate, gate.backend, price, usage
         # The tasks that have a request out.
         self.in_flight: set[asyncio.Task | None] = set()
         self._landed = asyncio.Event()
         self._reserved = 0.0
         self._deadlines = Deadlines(gate.backend.remote, gate.options.timeout)
-        self._longest_reply = self._failures_in_a_row = 0
+        self.longest_reply = self._failures_in_a_row = 0
         self._last_answered: Question | None = None
         self._probing = asyncio.Lock()
         self.stopping = False
@@ -222,21 +222,21 @@ class Sender:
                     reply = await self._run(self._backend.ask(question, call))
             except RequestFailed as error:
                 self._failures_in_a_row += ATTEMPTS if error.retried else 1
-                self._bill(*error.tokens)
+                self.bill(*error.tokens)
                 raise
             finally:
                 self._reserved -= reserved
                 self.in_flight.discard(task)
                 self._landed.set()
         self._failures_in_a_row, self._last_answered = 0, question
-        self._bill(reply.prompt_tokens, reply.reply_tokens)
+        self.bill(reply.prompt_tokens, reply.reply_tokens)
         return reply
 
-    def _bill(self, prompt_tokens: int, reply_tokens: int) -> None:
-        self._longest_reply = max(self._longest_reply, reply_tokens)
+    def bill(self, prompt_tokens: int, reply_tokens: int) -> None:
+        self.longest_reply = max(self.longest_reply, reply_tokens)
         self.usage.prompt_tokens += prompt_tokens
         self.usage.reply_tokens += reply_tokens
-        self.usage.cost = self._price(self.usage.prompt_tokens, self.usage.reply_tokens)
+        self.usage.cost = self.price(self.usage.prompt_tokens, self.usage.reply_tokens)
 
     async def _reserve(self, question: Question) -> float:
         """Set aside what this request may cost, or stop the job at its budget."""
@@ -246,10 +246,10 @@ class Sender:
             prompt_tokens = self._backend.count_tokens(question.prompt + "".join(question.labels))
             # Only a first reply shows how much a model writes: some caps leave out reasoning.
             cap = self._backend.reply_cap(question.longest_replies)
-            reply_tokens = max(cap or 0, self._longest_reply)
-            estimate = self._price(prompt_tokens, reply_tokens or FREE_REPLY_TOKENS) or 0.0
+            reply_tokens = max(cap or 0, self.longest_reply)
+            estimate = self.price(prompt_tokens, reply_tokens or FREE_REPLY_TOKENS) or 0.0
             fits = usage.cost + self._reserved + estimate <= options.max_cost
-            if not self.in_flight or (fits and self._longest_reply):
+            if not self.in_flight or (fits and self.longest_reply):
                 break
             self._landed.clear()
             await self._landed.wait()

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from os import PathLike
@@ -34,8 +35,9 @@ from shortlist.retrievers.shots import Shot
 from shortlist.scorers.base import Progress, no_progress
 
 if TYPE_CHECKING:
-    from shortlist.llm.client import LLM, Session
+    from shortlist.llm.client import LLM
     from shortlist.llm.lasting import LastingSession
+    from shortlist.llm.session import Session
 
 logger = logging.getLogger("shortlist")
 _ASKING_BATCH_ROWS = 64  # small, so that an LLM always has work while the rest is scored
@@ -289,10 +291,29 @@ class Run:
     def __exit__(self, *error: object) -> None:
         self._own.close()
 
+    @property
+    def needs_batches(self) -> bool:
+        return self._session is not None and self._session.needs_batches
+
+    def batched(self, work: Callable[["Run"], object]) -> AbstractContextManager[None]:
+        """In batch mode, fetch all that `work` asks of a run, for the same work in the block."""
+        if self._session is None or not self.needs_batches:
+            return nullcontext()
+        from shortlist.llm.batches import collected
+
+        own, known = self.pipeline, dict(self.pipeline.recall_weighings())
+
+        def rehearse() -> None:
+            fresh = Pipeline(own.model, own.options, own.llm, known, own.certificates)
+            work(run := Run(fresh, no_progress, self._session))
+            self._weighing_calls += run._weighing_calls
+
+        return collected([self._session], rehearse, self._progress)
+
     def prepare(self, config: Any = None, again: bool = False) -> None:
         """Weigh the LLM and certify the error bound, where that has not been done, or `again`."""
         pipeline, max_error = self.pipeline, self.pipeline.options.max_error
-        with pipeline.preparing:
+        with self.batched(lambda run: run.prepare(again=again)), pipeline.preparing:
             before, units = self.usage.calls, pipeline.unweighed()
             generation = pipeline.generation + again
             for unit in pipeline.asker.units if again else units:
@@ -313,22 +334,24 @@ class Run:
         self, texts: Sequence[str], configs: Sequence[Any] | None = None, prepare: bool = True
     ) -> Result:
         """`configs` holds a LangChain config for each text."""
-        if texts and prepare:
-            self.prepare(configs[0] if configs else None)
-        return self._decide(texts, self._ask(texts, configs, self.tally), self.tally)
+        with self.batched(lambda run: run.classify(texts, prepare=prepare)):
+            if texts and prepare:
+                self.prepare(configs[0] if configs else None)
+            return self._decide(texts, self._ask(texts, configs, self.tally), self.tally)
 
     def stream(self, chunks: Iterable[Sequence[str]]) -> Iterator[Result]:
         """A result for each chunk. The next is read and scored while the LLM works on this one."""
-        waiting = None
-        for texts in chunks:
-            if texts:
-                self.prepare()
-            started = texts, self._ask(texts, None, self.tally)
+        chunks, waiting = list(chunks) if self.needs_batches else chunks, None
+        with self.batched(lambda run: deque(run.stream(chunks), 0)):
+            for texts in chunks:
+                if texts:
+                    self.prepare()
+                started = texts, self._ask(texts, None, self.tally)
+                if waiting:
+                    yield self._decide(*waiting, self.tally)
+                waiting = started
             if waiting:
                 yield self._decide(*waiting, self.tally)
-            waiting = started
-        if waiting:
-            yield self._decide(*waiting, self.tally)
 
     def summary(self) -> Summary:
         pipeline = self.pipeline

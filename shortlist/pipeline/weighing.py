@@ -158,13 +158,17 @@ class Weigher:
         for most, futile_below, proven_above in self._asker.looks:
             calls = list(islice(pending, most - made))
             made += len(calls)
-            for parts, reply in zip(calls, ask([parts[0][1] for parts in calls]), strict=True):
+            replies = ask([parts[0][1] for parts in calls])
+            for parts, reply in zip(calls, replies, strict=True):
                 for number, asked in parts:
                     answered[number].append(
                         (asked, self._asker.prompters[number].read(asked, reply))
                     )
             fitted = {number: self._fit(number, own) for number, own in answered.items()}
-            if made < most or not any(futile_below < z < proven_above for _, z in fitted.values()):
+            # With no reply, as before a batch is back, a look settles nothing.
+            unheard = all(reply.failure in ("timeout", "server_error") for reply in replies)
+            undecided = any(futile_below < z < proven_above for _, z in fitted.values())
+            if made < most or not (unheard or undecided):
                 break
         return {n: self._weighing(n, answered[n], *fitted[n]) for n in answered}
 

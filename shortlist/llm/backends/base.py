@@ -108,6 +108,7 @@ class Backend(ABC):
     traces_itself = False  # whether `ask` reports to LangChain's callbacks
     built_in = False  # otherwise it runs on the event loop of an async caller
     structured = False  # whether a reply can be held to the schema of a question's fields
+    takes_batches = False
     max_concurrency: int | None = None
 
     @abstractmethod

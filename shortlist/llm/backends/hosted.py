@@ -137,6 +137,16 @@ class HostedBackend(Backend):
         self._doubted: set[Question] = set()
         self._keys = [key for item in private_parameters(wanted).items() for key in _keys_in(*item)]
 
+    def refusals(self) -> dict[str, Any]:
+        """What the server has refused so far, as JSON values for another process to take."""
+        given_up = len(self._doubted) >= _DOUBTS and not self._most_held_choices
+        fewest = 0 if given_up else self._fewest_refused_choices
+        return {"parameters": sorted(self._refused), "choices": fewest}
+
+    def take_refusals(self, refusals: dict[str, Any]) -> None:
+        self._refused.update(refusals.get("parameters", ()))
+        self._fewest_refused_choices = refusals.get("choices", self._fewest_refused_choices)
+
     def _can_hold(self, question: Question) -> bool:
         doubted = question in self._doubted or len(self._doubted) >= _DOUBTS
         fits = 0 < len(question.labels) < self._fewest_refused_choices

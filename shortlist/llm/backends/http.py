@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any
@@ -40,6 +41,17 @@ _NO_PROXY = dict.fromkeys(["http://", "https://", "all://"])
 CONNECT_TIMEOUT = 5.0
 _FIRST_REST, _LONGEST_REST = 0.25, 30.0
 _BETWEEN_LISTINGS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    question: Question
+    prompt: str  # as it is sent
+    path: str
+    body: dict[str, Any]
+    # The parts of the body that a server may refuse: the constraint, and the other parameters.
+    held: dict[str, Any]
+    optional: dict[str, Any]
 
 
 class Server:
@@ -103,6 +115,7 @@ def _connections(process_id: int, direct: bool) -> Any:
 
 class OpenAIBackend(HostedBackend):
     _kind = "openai"
+    takes_batches = True
 
     def __init__(self, model: str, options: LLMOptions, **defaults: Any) -> None:
         super().__init__(f"{self._kind}:{model}", options, **defaults)
@@ -110,17 +123,17 @@ class OpenAIBackend(HostedBackend):
         self._chat = options.form == "chat"
         named = options.base_urls or [VLLM_URL if self._kind == "vllm" else openai_home()]
         urls = dict.fromkeys(url.rstrip("/") for url in named)
-        self._servers = [Server(u, Credentials(self._kind, u, options.api_key_env)) for u in urls]
+        self.servers = [Server(u, Credentials(self._kind, u, options.api_key_env)) for u in urls]
         # Ollama ignores the newer name without a word, while servers that want it say so.
         self._caps = CAP_PARAMETERS[::-1] if self._chat and OPENAI_URL in urls else CAP_PARAMETERS
 
     def describe(self) -> dict[str, Any]:
-        urls, form = sorted(server.url for server in self._servers), self.options.form
+        urls, form = sorted(server.url for server in self.servers), self.options.form
         return {"model": self.name, "servers": urls, "form": form, "request": self._wanted}
 
     def price_listing(self) -> dict[str, Any] | None:
         # By URL, so that a model on one's own server is not priced as its hosted namesake.
-        listing = {"model_ref": self._model, "provider_api_url": self._servers[0].url}
+        listing = {"model_ref": self._model, "provider_api_url": self.servers[0].url}
         return listing if self._kind == "openai" else None
 
     def reply_cap(self, choices: Sequence[str]) -> int | None:
@@ -132,41 +145,55 @@ class OpenAIBackend(HostedBackend):
         return FREE_REPLY_TOKENS + max((len(choice.encode()) for choice in choices), default=0)
 
     async def prepare(self) -> None:
-        self._keys = list({*self._keys, *(server.client.api_key for server in self._servers)})
+        self._keys = list({*self._keys, *(server.client.api_key for server in self.servers)})
 
     async def ask(self, question: Question, call: Call) -> Reply:
         import openai
 
-        server = min(self._servers, key=Server.rank)
+        server, request = min(self.servers, key=Server.rank), self.request(question, call)
+        try:
+            outcome = await server.post(request.path, request.body)
+        except openai.APIStatusError as failed:
+            headers = failed.response.headers
+            outcome = ServerError(failed.status_code, failed.body, headers, request.prompt)
+        except (openai.APIConnectionError, json.JSONDecodeError, UnicodeDecodeError) as failed:
+            if len(self.servers) > 1:
+                call.note(f"The connection to {server.url} failed. Other servers take its rows.")
+            raise connection_failure(failed, server.url, self._keys) from None
+        return self.reply_to(request, outcome, call, server)
+
+    def request(self, question: Question, call: Call) -> Request:
         held = self._constrain(question, call) if self._can_hold(question) else {}
         optional = self._optional(question, bool(held))
         prompt, path = self._as_text(question.prompt), "/completions"
         asked: dict[str, Any] = {"prompt": prompt}
         if self._chat:
             asked, path = {"messages": [{"role": "user", "content": prompt}]}, "/chat/completions"
-        try:
-            response = await server.post(path, {"model": self._model, **asked, **held, **optional})
-        except openai.APIStatusError as failed:
-            error = ServerError(failed.status_code, failed.body, failed.response.headers, prompt)
-            response = {}
-        except (openai.APIConnectionError, json.JSONDecodeError, UnicodeDecodeError) as failed:
-            if len(self._servers) > 1:
-                call.note(f"The connection to {server.url} failed. Other servers take its rows.")
-            raise connection_failure(failed, server.url, self._keys) from None
+        body = {"model": self._model, **asked, **held, **optional}
+        return Request(question, prompt, path, body, held, optional)
+
+    def reply_to(
+        self, request: Request, outcome: Any, call: Call, server: Server | None = None
+    ) -> Reply:
+        """From a response's body or a ServerError. A line of a batch has no `server`."""
+        question, held, source = request.question, request.held, server.url if server else "a batch"
+        if isinstance(outcome, ServerError):
+            error, outcome = outcome, {}
+        elif inner := error_within(outcome):
+            error = ServerError(200, inner, {}, request.prompt)
         else:
-            if not (inner := error_within(response)):
-                with suppress(LookupError, TypeError, AttributeError):
-                    return self._read(response, question, bool(held))
-                said = redact(str(response), self._keys)
-                raise RequestFailed(f"{server.url} sent no reply but: {said}", retry=True)
-            error = ServerError(200, inner, {}, prompt)
+            with suppress(LookupError, TypeError, AttributeError):
+                return self._read(outcome, question, bool(held))
+            said = redact(str(outcome), self._keys)
+            raise RequestFailed(f"{source} sent no reply but: {said}", retry=True)
         self._loosen(error, held)
-        sent = [CONSTRAINT, *optional] if held else optional
+        sent = [CONSTRAINT, *request.optional] if held else request.optional
         if reply := self._refusal(error, sent, question, call):
             return reply
-        end = error.exception(f"{self.name} at {server.url}", server.credentials.advice, self._keys)
-        if isinstance(end, RequestFailed) and isinstance(response.get("usage"), dict):
-            end.tokens = self._tokens(question, "", response["usage"])
+        where = f"{self.name} {'at' if server else 'in'} {source}"
+        end = error.exception(where, (server or self.servers[0]).credentials.advice, self._keys)
+        if isinstance(end, RequestFailed) and isinstance(outcome.get("usage"), dict):
+            end.tokens = self._tokens(question, "", outcome["usage"])
         raise end
 
     def _loosen(self, error: ServerError, held: dict[str, Any]) -> None:
@@ -228,7 +255,7 @@ class VLLMBackend(OpenAIBackend):
         import openai
 
         windows = []
-        for client in [server.client for server in self._servers]:
+        for client in [server.client for server in self.servers]:
             with suppress(openai.APIError, TimeoutError, LookupError, TypeError, ValueError):
                 async with asyncio.timeout(CONNECT_TIMEOUT):
                     listing = await client.get("/models", cast_to=object)
