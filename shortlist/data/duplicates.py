@@ -6,11 +6,13 @@ A copy of a training row says nothing about new texts, so repeats share a role a
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array, vstack
+
+from shortlist.data.texts import is_long, passages_of
 
 # Only sentence punctuation parts words, so C++ is not C#, and emoji and vowel signs count.
 _WORD = re.compile(r"""[^\s.,;:!?'"()\[\]{}_/\\|*…\u2010-\u201f\u3001\u3002«»¿¡-]+""")
@@ -27,6 +29,7 @@ _ESTIMATE_ERROR = 0.15
 _SIMILAR, _SIMILAR_AMONG_COPIES, _MANY_COPIES = 0.75, 0.5, 0.3
 _AGREEMENT = 0.8
 _FEWEST_GROUPS, _MANY_VARIANTS = 60, 4
+_MANY_ROWS, _VERY_MANY_ROWS = 5, 30  # that share a passage
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -61,6 +64,8 @@ def near_groups(texts: Sequence[str], labels: np.ndarray) -> np.ndarray:
     if len(first) < 2:
         return exact
     keys, labels = [keys[row] for row in first], labels[first]
+    for row, text in _without_boilerplate([texts[row] for row in first], labels).items():
+        keys[row] = text_key(text) or keys[row]
     pairs = _similar_pairs([without_numbers(key) for key in keys], labels)
     # In a form such as "Notice 24-94", whose rows have all sorts of labels, numbers are content.
     in_form = _disagreeing(_components(pairs, len(keys)), labels)
@@ -74,6 +79,21 @@ def near_groups(texts: Sequence[str], labels: np.ndarray) -> np.ndarray:
     # will be too. Holding one out would measure nothing, and lose its class.
     few = near.max() + 1 < min(_FEWEST_GROUPS, len(keys) / _MANY_VARIANTS)
     return exact if few else numbered(near[exact])
+
+
+def _without_boilerplate(texts: Sequence[str], labels: np.ndarray) -> dict[int, str]:
+    """The long texts, less the passages that many share. Those of copies share their labels too."""
+    long = {row: passages_of(text) for row, text in enumerate(texts) if is_long(text)}
+    if not long:
+        return {}
+    rows = np.repeat(list(long), list(map(len, long.values())))
+    numbers = numbered(list(chain.from_iterable(long.values())))
+    sharing = np.bincount(numbers)[numbers]
+    idle, shared = sharing >= max(_VERY_MANY_ROWS, len(texts) / 10), sharing >= _MANY_ROWS
+    if shared.any():
+        idle[shared] |= _disagreeing(numbers[shared], labels[rows[shared]])
+    kept = iter(~idle)
+    return {row: " ".join(own for own in found if next(kept)) for row, found in long.items()}
 
 
 def _components(pairs: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Users' input to a list of texts."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -8,6 +9,14 @@ import pandas as pd
 
 from shortlist.data.limits import MAX_TEXT_CHARS
 from shortlist.errors import ShortlistError
+
+LONG_BYTES = 500  # about the 128 tokens that an encoder reads
+# Up to a sentence's end or a blank line, or else a line's end, or else a space.
+_PASSAGE = re.compile(
+    r"\S.{0,300}?(?:[.!?…।؟][\"'”’)]?(?=\s)|[。！？]|(?=\n\s{0,9}\n)|\Z)"
+    r"|\S.{0,200}(?=\n)|\S.{0,200}(?=\s)|.{200}",
+    re.DOTALL,
+)
 
 
 class Text(str):
@@ -24,10 +33,28 @@ class Text(str):
     def __reduce__(self) -> tuple[type, tuple[tuple[str, ...]]]:
         return Text, (self.cells,)
 
+    def __eq__(self, other: object) -> bool:
+        """A cache must not take a title for the same words in a body."""
+        return self.cells == other.cells if isinstance(other, Text) else str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
 
 def cells(text: str, count: int) -> tuple[str, ...]:
     """A text as `count` columns. One that did not come in so many stands in each of them."""
     return text.cells if isinstance(text, Text) and len(text.cells) == count else (text,) * count
+
+
+def is_long(text: str) -> bool:
+    return len(text[: LONG_BYTES + 1].encode(errors="replace")) > LONG_BYTES
+
+
+def passages_of(text: str) -> list[str]:
+    """The distinct pieces of about a sentence, in order."""
+    return list(dict.fromkeys(_PASSAGE.findall(text) or [""]))
 
 
 def is_missing(value: Any) -> bool:

@@ -17,19 +17,12 @@ from zlib import crc32
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from shortlist.data.texts import Text, cells
+from shortlist.data.texts import Text, cells, is_long, passages_of
 from shortlist.scorers.base import Stored, Target, TrainingSet, stored
 from shortlist.scorers.words import name_as_words, words
 
-LONG_BYTES = 500  # about the 128 tokens that an encoder reads
 GAP = " … "
 
-# Up to a sentence's end or a blank line, or else a line's end, or else a space.
-_PASSAGE = re.compile(
-    r"\S.{0,300}?(?:[.!?…।؟][\"'”’)]?(?=\s)|[。！？]|(?=\n\s{0,9}\n)|\Z)"
-    r"|\S.{0,200}(?=\n)|\S.{0,200}(?=\s)|.{200}",
-    re.DOTALL,
-)
 _DIGITS = re.compile(r"\d+")
 _FOLDS = 5
 _LEARNING_CHARS = 10_000_000
@@ -40,10 +33,6 @@ _COST_OF_A_TERM = 4  # nats. Among thousands of terms, some seem to tell by chan
 _PRIOR_WORDS = 10
 _IN_A_NAME = 0.05  # what a word of one class's name tells, before any row shows it
 _NEAR_THE_BEST = 0.3  # of its rating, for a passage to be in an excerpt
-
-
-def is_long(text: str) -> bool:
-    return len(text[: LONG_BYTES + 1].encode(errors="replace")) > LONG_BYTES
 
 
 @dataclass
@@ -145,7 +134,7 @@ def shortened(text: str, chars: int, columns: Sequence[Passages]) -> str:
 
 def _split(text: str) -> dict[str, list[str]]:
     """The distinct passages, each with its words."""
-    return {passage: words(passage) for passage in dict.fromkeys(_PASSAGE.findall(text) or [""])}
+    return {passage: words(passage) for passage in passages_of(text)}
 
 
 def _key(passage: list[str]) -> str:

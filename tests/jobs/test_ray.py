@@ -140,3 +140,11 @@ def test_a_stopped_worker_stops_the_job_and_the_checkpoint_resumes_it(model, tmp
     assert (summary["calls"], summary["cached"]) == (64, 64)
     assert set(read(out)["hazard_source"]) == {"llm"}
     assert list((tmp_path / "storage").iterdir()) == []
+
+
+def test_workers_get_each_text_column_apart(shared_ray, tmp_path):
+    model = fit_sample(tmp_path, "--text", "product")
+    job = ["classify", model, tmp_path / "train.csv", "-o"]
+    shortlist(*job, tmp_path / "local.csv")
+    shortlist(*job, tmp_path / "ray.csv", "--engine", "ray", "--workers", 1)
+    assert (tmp_path / "ray.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist import ShortlistClassifier, load
+from shortlist.data.dataset import Dataset
 from shortlist.data.texts import Text
 from shortlist.scorers import make_scorer
 from shortlist.scorers.passages import Passages, shortened
@@ -152,3 +153,15 @@ def test_a_class_list_serves_several_columns(scorer):
     clf.fit(TRAIN[["note", "title"]], TRAIN.hazard)
     assert clf.score(NEW, NEW.hazard) == 1
     assert clf.predict_proba(NEW).min() > 0
+
+
+def test_shared_boilerplate_makes_no_repeats_and_hides_none():
+    rows, legal = table(200, 6, 150), filler(np.random.default_rng(7), 10_000)
+    texts = legal + " " + rows.body + " " + rows.title
+    copies = texts[:20] + " [ref 1]"
+    groups = Dataset.of([*texts, *copies], [*rows.hazard, *rows.hazard[:20]]).groups()
+    assert groups.tolist() == [*range(200), *range(20)]
+
+
+def test_the_same_words_in_another_column_are_another_text():
+    assert len({Text(["jam", ""]), Text(["", "jam"]), Text(["jam", ""])}) == 2

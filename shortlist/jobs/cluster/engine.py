@@ -151,7 +151,8 @@ def _stage(folder: Path, chunks: Iterable[list[str]], run: Run) -> tuple[list[st
             checkpoint.add_to(run, resumed=True)
         else:
             (folder / name).unlink(missing_ok=True)
-            (folder / "chunks" / name).write_text(json.dumps(texts))
+            rows = [getattr(text, "cells", text) for text in texts]
+            (folder / "chunks" / name).write_text(json.dumps(rows))
             pending.append(name)
     return names, pending
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from shortlist.data.cells import plain
+from shortlist.data.texts import Text
 from shortlist.errors import JobStopped, ShortlistError
 from shortlist.llm.journal import PASSING_FAILURES
 from shortlist.pipeline.pipeline import Run
@@ -80,7 +81,8 @@ class Worker:
     def _classify(self, name: str, pipeline: Any, session: Any) -> None:
         with pipeline.start(session=session) as run:
             before = {key: getattr(run.usage, key) or 0 for key in _SPENT}
-            result = run.classify(json.loads((self._folder / "chunks" / name).read_bytes()))
+            rows = json.loads((self._folder / "chunks" / name).read_bytes())
+            result = run.classify([row if isinstance(row, str) else Text(row) for row in rows])
         frame = result.frame(self._fields, prefixed=True)
         checkpoint = Checkpoint(
             columns={column: plain(frame[column].tolist()) for column in frame},

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from shortlist.data.texts import cells
+from shortlist.data.texts import cells, is_long
 from shortlist.process import single_threaded_blas
 from shortlist.scorers.base import EmbeddingCache, Progress, Stored, TrainingSet, stored
 from shortlist.scorers.hybrid.encoder import Encoded, SentenceEncoder
@@ -16,7 +16,7 @@ from shortlist.scorers.hybrid.features import Features, Reference
 from shortlist.scorers.hybrid.glossary import Glossary
 from shortlist.scorers.hybrid.ngrams import gather
 from shortlist.scorers.hybrid.signals import Signals
-from shortlist.scorers.passages import Passages, is_long
+from shortlist.scorers.passages import Passages
 
 # In standard errors of a correlation with the labels.
 _CHANCE, _CERTAIN = 2, 4
