@@ -10,7 +10,7 @@ from common import ROOT, peer_python, read, run_parts, show, split
 
 from shortlist import ShortlistClassifier
 from shortlist.scorers.hybrid.encoder import SentenceEncoder
-from shortlist.scorers.hybrid.encoder_files import Source
+from shortlist.scorers.hybrid.encoder_files import EncoderSource
 from shortlist.scorers.hybrid.language import ENGLISH_ENCODER
 
 
@@ -32,7 +32,7 @@ def audit(options):
 
 
 def cleanlab(texts, y, options):
-    encoded = SentenceEncoder(Source(ENGLISH_ENCODER)).encode(texts, None)
+    encoded = SentenceEncoder(EncoderSource(ENGLISH_ENCODER)).encode(texts, None)
     vectors = encoded.embeddings.astype(np.float32)
     python = peer_python(Path(options.peer_envs, "cleanlab"), "cleanlab==2.9.0")
     with tempfile.TemporaryDirectory() as folder:

@@ -20,7 +20,7 @@ from shortlist import ShortlistClassifier
 from shortlist.errors import ShortlistError
 from shortlist.scorers.base import EmbeddingCache, Target, TrainingSet
 from shortlist.scorers.hybrid import HybridScorer
-from shortlist.scorers.hybrid.encoder_files import LocalEncoder, Source
+from shortlist.scorers.hybrid.encoder_files import EncoderSource, LocalEncoder
 
 DATA = TrainingSet(
     ["my dog barks", "the train is late"],
@@ -185,7 +185,7 @@ def configure(folder, file, content):
 def test_cls_pooling_is_honoured_and_saved_models_keep_their_own(folder, config):
     before = fitted(folder)
     configure(folder, "1_Pooling/config.json", config)
-    encoder = LocalEncoder(Source(str(folder)))
+    encoder = LocalEncoder(EncoderSource(str(folder)))
     text, *tokens = encoder.vectors("noisy puppy")
     assert np.linalg.norm(text) == pytest.approx(1) and not np.allclose(text, np.mean(tokens, 0))
     after = fitted(folder)
@@ -196,10 +196,10 @@ def test_cls_pooling_is_honoured_and_saved_models_keep_their_own(folder, config)
 
 
 def test_a_prefix_is_read_before_every_text(folder):
-    plain = LocalEncoder(Source(str(folder))).vectors("topic: noisy puppy")
+    plain = LocalEncoder(EncoderSource(str(folder))).vectors("topic: noisy puppy")
     prompts = {"prompts": {"own": "topic: "}, "default_prompt_name": "own"}
     configure(folder, "config_sentence_transformers.json", prompts)
-    prefixed = LocalEncoder(Source(str(folder))).vectors("noisy puppy")
+    prefixed = LocalEncoder(EncoderSource(str(folder))).vectors("noisy puppy")
     np.testing.assert_array_equal(prefixed[1:], plain[-2:])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from shortlist.errors import ShortlistError, option_name
 from shortlist.process import map_in_threads
 from shortlist.scorers.base import Embed, EmbeddingCache, Progress, Stored, no_progress, stored
-from shortlist.scorers.hybrid.encoder_files import LocalEncoder, Source, unit
+from shortlist.scorers.hybrid.encoder_files import EncoderSource, LocalEncoder, unit
 
 SERVED = "openai:"  # starts the name of a model on a server
 _MAX_SERVED_CHARS = 1_000
@@ -66,7 +66,7 @@ class Encoded:
 class SentenceEncoder(Stored):
     """Pooled token states. The files are opened on first use, and again after unpickling."""
 
-    source: Source = stored("source", Source)
+    source: EncoderSource = stored("source", EncoderSource)
     origin: np.ndarray | None = stored("origin", default=None)
 
     def __post_init__(self) -> None:

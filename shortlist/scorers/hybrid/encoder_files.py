@@ -32,7 +32,7 @@ Forward = Callable[[np.ndarray], np.ndarray]  # (1, tokens) ids to (tokens, widt
 
 
 @dataclass(frozen=True)
-class Source(Stored):
+class EncoderSource(Stored):
     """Which encoder. `revision` and `weights` are None until it has first been found."""
 
     name: str = stored("name")
@@ -41,7 +41,7 @@ class Source(Stored):
     pooling: str = stored("pooling", default="mean")
     prefix: str = stored("prefix", default="")
 
-    def locate(self) -> tuple[Path, "Source"]:
+    def locate(self) -> tuple[Path, "EncoderSource"]:
         """The folder that holds the files, and the source that names exactly those."""
         # In order of preference. Pickled weights are never read.
         weights = [self.weights] if self.weights else [*_ONNX, _SAFETENSORS]
@@ -84,7 +84,7 @@ class Source(Stored):
 class LocalEncoder:
     """The opened files. `source` names exactly those."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: EncoderSource) -> None:
         folder, self.source = source.locate()
         try:
             if source.revision is None:

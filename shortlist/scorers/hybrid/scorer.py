@@ -19,7 +19,7 @@ from shortlist.scorers.base import (
 )
 from shortlist.scorers.hybrid.columns import Columns
 from shortlist.scorers.hybrid.encoder import SERVED, SentenceEncoder
-from shortlist.scorers.hybrid.encoder_files import Source
+from shortlist.scorers.hybrid.encoder_files import EncoderSource
 from shortlist.scorers.hybrid.examples import Examples
 from shortlist.scorers.hybrid.features import Features
 from shortlist.scorers.hybrid.glossary import Glossary
@@ -136,7 +136,7 @@ class HybridScorer(LexicalScorer):
             encoder.server = server
 
     def _new_encoder(self, data: TrainingSet) -> SentenceEncoder:
-        encoder = SentenceEncoder(Source(str(self.encoder or ENGLISH_ENCODER)))
+        encoder = SentenceEncoder(EncoderSource(str(self.encoder or ENGLISH_ENCODER)))
         if self.encoder:
             encoder.server = data.server
             return encoder
@@ -145,7 +145,7 @@ class HybridScorer(LexicalScorer):
         if languages := other_languages(data.texts if len(data.texts) else names, data.seed):
             why = f"many of the texts are not in English ({', '.join(languages)})"
             try:
-                multilingual = SentenceEncoder(Source(MULTILINGUAL_ENCODER))
+                multilingual = SentenceEncoder(EncoderSource(MULTILINGUAL_ENCODER))
                 multilingual.open()
                 encoder = multilingual
             except ShortlistError as error:
