@@ -14,9 +14,7 @@ _LIKELIHOOD_RANGE = 5.0
 # Weak priors: they keep the weight finite for an LLM that never errs, and the scorer's near 1.
 _WEIGHT_SPREAD = 12.0
 _SHARPNESS_SPREAD = 0.3
-_PICK_WEIGHTS = np.geomspace(0.05, 100, 75)
-# The pick rule is for LLMs of at least this weight, which it suits unless it fits clearly worse.
-_STRONG, _CLEARLY_WORSE = 0.5, 3.0
+_PICK_WEIGHTS = np.geomspace(1, 100, 50)
 # Above a probability of 0.75, only an LLM that hardly ever errs mends more than it spoils.
 _USUAL_CEILING, _HARDLY_ERRS = 0.75, {"evidence": 5.0, "pick": 9.0}
 
@@ -26,8 +24,8 @@ class Fusion:
     """How a reply changes the odds. Its evidence runs from −1 to 0, the pick's.
 
     By the rule `evidence`, odds ∝ prior^sharpness · exp(weight · evidence). By the rule `pick`,
-    the pick's probability rises to `weight`, however unlikely it seemed. That suits a strong LLM,
-    which has seen the scorer's order already.
+    the pick's share of the odds becomes `weight`, which is at least 1, however unlikely it seemed.
+    That suits a strong LLM, which has seen the scorer's order already.
     """
 
     weight: float = 0.0
@@ -36,8 +34,8 @@ class Fusion:
 
     @property
     def swing(self) -> float:
-        """The largest lead, in log odds, that evidence can overturn."""
-        return self.weight / self.sharpness
+        """The largest lead, in log odds, that a reply can overturn."""
+        return math.inf if self.rule == "pick" else self.weight / self.sharpness
 
     @property
     def ceiling(self) -> float:
@@ -47,8 +45,6 @@ class Fusion:
     def could_change(self, probabilities: np.ndarray) -> np.ndarray:
         """For each row, whether a reply could make another class the likeliest."""
         second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-        if self.rule == "pick":
-            return first < self.weight
         return second >= first * math.exp(-self.swing)
 
     def posterior(self, prior: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -114,17 +110,20 @@ def fit_fusion(
     z = math.copysign(math.sqrt(2 * max(0.0, without.fun - best.fun)), weight)
     if weight <= 0:
         return Fusion(), z
-    if picks:
-        shares = softmax(features[..., 1] + absent, axis=1)
-        picked = np.where(absent == 0, features[..., 0], -1).argmax(axis=1)
-        of_pick = shares[true[0], picked]
-        raised = np.maximum(_PICK_WEIGHTS[:, None], of_pick)
-        right = np.where(picked == true[1], raised, shares[true]) / (1 - of_pick + raised)
-        losses = -np.log(right).sum(axis=1)
-        pick_weight = float(_PICK_WEIGHTS[losses.argmin()])
-        if pick_weight >= _STRONG and losses.min() < best.fun + _CLEARLY_WORSE:
-            return Fusion(pick_weight, rule="pick"), z
+    picked = (features[..., 0] + absent).argmax(axis=1)
+    fused = (features @ best.x + absent).argmax(axis=1)
+    shares = softmax(features[..., 1] + absent, axis=1)
+    if picks and _strong(picked == true[1], fused == true[1], shares.argmax(axis=1) == true[1]):
+        weights, others = _PICK_WEIGHTS[:, None], 1 - shares[true[0], picked]
+        of_truth = np.where(picked == true[1], weights, shares[true]) / (others + weights)
+        return Fusion(float(_PICK_WEIGHTS[np.log(of_truth).sum(axis=1).argmax()]), rule="pick"), z
     return Fusion(weight, sharpness), z
+
+
+def _strong(pick: np.ndarray, fused: np.ndarray, scorer: np.ndarray) -> bool:
+    """Whether picks beat the scorer, and evidence does not clearly beat them. True where right."""
+    lead = fused.sum() - pick.sum()
+    return pick.sum() > scorer.sum() and lead <= math.sqrt((fused != pick).sum())
 
 
 def _log(probabilities: np.ndarray) -> np.ndarray:

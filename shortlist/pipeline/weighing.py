@@ -73,7 +73,7 @@ class Weighing:
             " The weight rests on better probabilities; so few rows show changed labels only "
             "roughly, and `shortlist evaluate` measures them."
         )
-        final = ", so its picks are nearly final" * (self.rule == "pick")
+        final = ", so its picks are final where it is asked" * (self.rule == "pick")
         return (
             f"{llm} earned a weight of {self.weight:.2f} {basis}{final}. The estimated gain over "
             f"all rows is {100 * self.accuracy_gain:+.1f} points of accuracy and "
