@@ -26,7 +26,7 @@ from shortlist.model.training import fit
 from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions
 from shortlist.pipeline.estimate import Estimate
 from shortlist.pipeline.pipeline import Pipeline, Run, llm_options_of, load_with, open_llm
-from shortlist.pipeline.result import DETAILS, FIELDS, Result
+from shortlist.pipeline.result import DETAILS, ROW, Result
 from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers.base import Progress, no_progress
@@ -76,6 +76,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     max_prompt_tokens : shorten prompts to this many tokens.
     only : the tasks that the LLM is asked about. Default: all.
     max_text_chars : show the best passages of a longer text. By default 1,000 characters.
+    top : add the column `top`, with this many of the likeliest labels.
+    back_off : add the column `answer`: the label, or its nearest ancestor that is sure enough.
     max_error : bound the error of the rows that are not marked for review.
 
     Attributes
@@ -118,6 +120,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
     max_prompt_tokens: int | None = PromptOptions.max_prompt_tokens
     only: str | Sequence[str] | None = PromptOptions.only
     max_text_chars: int | None = PromptOptions.max_text_chars
+    top: int | None = PromptOptions.top
+    back_off: bool = PromptOptions.back_off
     max_error: float | None = PromptOptions.max_error
 
     def fit(
@@ -331,7 +335,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         return frame
 
     def _classify(self, run: Run, X: Any, details: bool) -> pd.DataFrame:
-        frame = self._frame(run, X, FIELDS + DETAILS if details else FIELDS)
+        frame = self._frame(run, X, ROW + DETAILS if details else ROW)
         frame.attrs["summary"] = summary = run.summary()
         _warn(*summary["warnings"])
         return frame

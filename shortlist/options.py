@@ -288,6 +288,15 @@ class PromptOptions(Options):
         check=lambda _, tasks: (tasks,) if isinstance(tasks, str) else tuple(map(str, tasks)),
         panel="Decision",
     )
+    top: int | None = option(
+        None, "Add the K likeliest labels.", "K", kind=int, check=count, panel="Decision"
+    )
+    back_off: bool = option(
+        False,
+        "Add an answer: the label, or else its nearest ancestor that is sure enough.",
+        kind=bool,
+        panel="Decision",
+    )
     max_error: float | None = option(
         None,
         "Bound the error of rows not for review, such as 0.05.",

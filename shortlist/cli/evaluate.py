@@ -77,6 +77,9 @@ def _facts(task: dict[str, Any], with_llm: bool) -> Iterator[tuple[str, object]]
             beside = "" if alone is None else f" (the scorer alone: {alone:.3f})"
             name = _SPELT.get(key, key.replace("_", " ").capitalize())
             yield name, _figure(task[key], 4 if key == "hamming_loss" else 3) + beside
+    for count in (5, 10):
+        if len(task["classes"]) > count:
+            yield f"Recall at {count}", _figure(task[f"recall_at_{count}"])
     yield "Guarantee", task["guarantee"]
     if task["coverage"] is not None:
         held = "all their labels" if multi_label else "their label"

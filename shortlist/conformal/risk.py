@@ -1,4 +1,8 @@
-"""The confidence above which rows can go unreviewed at a bounded error rate."""
+"""The confidence above which rows can go unreviewed at a bounded error rate.
+
+A row may have several answers, each surer than the last: `confidence` and `correct` are then
+(rows, answers), and at a threshold the row gives the first that reaches it.
+"""
 
 import numpy as np
 from scipy.special import betainc
@@ -15,8 +19,16 @@ def _tail(errors: np.ndarray, rows: np.ndarray, max_error: float) -> np.ndarray:
 def _counts(
     confidence: np.ndarray, correct: np.ndarray, thresholds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    accepted = confidence >= thresholds[:, None]
-    return (accepted & ~correct).sum(axis=1), accepted.sum(axis=1)
+    outcomes = [outcomes_at(confidence, correct, threshold) for threshold in thresholds]
+    return np.array([(~own).sum() for own in outcomes]), np.array(list(map(len, outcomes)))
+
+
+def outcomes_at(confidence: np.ndarray, correct: np.ndarray, threshold: float) -> np.ndarray:
+    """For each row that passes, whether its answer is right."""
+    sure = confidence >= threshold
+    if sure.ndim == 2:
+        sure &= sure.cumsum(axis=1) == 1
+    return correct[sure]
 
 
 def testing_order(
@@ -34,6 +46,22 @@ def testing_order(
     errors, rows = _counts(confidence, correct, thresholds)
     scale = calibration_rows / len(confidence)
     return thresholds[int(np.argmin(_tail(errors * scale, rows * scale, max_error))) :]
+
+
+def order_without_labels(confidence: np.ndarray, needed: int) -> np.ndarray:
+    """Thresholds from the calibration rows' own confidences, where there are no other rows.
+
+    The order starts where enough rows pass to bear a few errors; `needed` of them bear none.
+    """
+    surest = np.sort(confidence if confidence.ndim == 1 else confidence[:, -1])[::-1]
+    rows = len(surest)
+    first = max(needed, rows // 5, min(3 * needed, rows // 3))
+    if first >= rows:
+        return np.zeros(1)
+    # Just above the next row, so that the rows which pass had no part in the threshold.
+    start = np.nextafter(surest[first], np.inf)
+    grid = np.linspace(1, 0, _CANDIDATES + 1)
+    return np.append(start, grid[grid < start])
 
 
 def certified_threshold(

@@ -6,7 +6,9 @@ from dataclasses import astuple, dataclass
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from shortlist.data.labels import Label, as_label, label_key
 from shortlist.data.limits import MAX_CLASSES, MAX_SYNONYMS
@@ -68,6 +70,36 @@ class ClassList:
         """An entry for each of `labels`: a bare one where the list has none."""
         by_key = {label_key(entry.label): entry for entry in self.entries}
         return type(self)([by_key.get(label_key(own)) or ListedClass(own) for own in labels])
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The ancestors of some classes."""
+
+    nodes: list[str]  # each one's whole path
+    paths: np.ndarray  # (classes, depth): nodes, nearest first; a short path repeats its last
+    has_parent: np.ndarray  # (classes,) bool; the path of a class without one means nothing
+    members: csr_array  # (classes, nodes): 1 where the class lies under the node, or is the node
+
+    @classmethod
+    def of(cls, labels: Sequence[Label], parents: Sequence[str]) -> Self | None:
+        """None if no class has a parent."""
+        steps = list(map(_steps, parents))
+        lines = [[STEP.join(own[:end]) for end in range(len(own), 0, -1)] for own in steps]
+        spelling = {label_key(node): node for line in reversed(lines) for node in line}
+        if not spelling:
+            return None
+        numbers = {key: number for number, key in enumerate(spelling)}
+        paths = np.zeros((len(lines), max(map(len, lines))), np.intp)
+        pairs = []
+        for row, (label, line) in enumerate(zip(labels, lines, strict=True)):
+            found = [numbers[label_key(node)] for node in line]
+            paths[row], paths[row, : len(found)] = found[-1] if found else 0, found
+            itself = numbers.get(label_key(STEP.join([*line[:1], str(label).split(STEP)[-1]])))
+            pairs += [(row, node) for node in [*found, itself] if node is not None]
+        ones, shape = np.ones(len(pairs), np.float32), (len(lines), len(numbers))
+        members = csr_array((ones, tuple(np.transpose(pairs))), shape)
+        return cls(list(spelling.values()), paths, np.array(list(map(bool, lines))), members)
 
 
 def by_task(given: Any) -> bool:

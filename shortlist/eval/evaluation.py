@@ -11,9 +11,9 @@ from shortlist.classifier import ShortlistClassifier
 from shortlist.data.cells import plain
 from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.eval import curves
-from shortlist.eval.metrics import caution, measure, per_class, semeval_scores
+from shortlist.eval.metrics import caution, measure, per_class, recall_at, semeval_scores
 from shortlist.eval.options import METRICS
-from shortlist.eval.predictions import Predictions, TrueLabels, predict
+from shortlist.eval.predictions import RECALL_AT, Predictions, TrueLabels, predict
 from shortlist.eval.report import Page, write_report
 from shortlist.files import atomic_path
 from shortlist.model.model import Model
@@ -75,9 +75,10 @@ def evaluate(
 
 def _figures(found: Predictions, alone: Predictions | None) -> dict[str, Any]:
     classes, of_scorer = per_class(found).astype({"training_rows": int}), alone and measure(alone)
-    unseen = found.truth[:, (classes["training_rows"] == 0).to_numpy()].sum(axis=1) > 0
+    unseen = found.truth[:, (classes.pop("possible") == 0).to_numpy()].sum(axis=1) > 0
     return {
         **measure(found),
+        **{f"recall_at_{count}": recall_at(found, count) for count in RECALL_AT},
         **{f"scorer_{metric}": of_scorer and of_scorer[metric] for metric in METRICS},
         "unseen_share": unseen.mean(),
         "classes": classes.to_dict("records"),

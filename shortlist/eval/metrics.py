@@ -32,18 +32,25 @@ def measure(found: Predictions) -> dict[str, float]:
     of_sets = measure_sets(found.truth, found.sets, multi_label)
     figures |= of_sets if found.promised > 0 else dict.fromkeys(of_sets, np.nan)
     bins, asked = reliability(found), frame["questions"] > 0
+    answers = frame.get("answer_right", pd.Series(found.correct))
     gaps = (bins["accuracy"] - bins["confidence"]).abs()
     return figures | {
         "promised_coverage": found.promised,
         "calibration_error": _ratio((gaps * bins["rows"]).sum(), bins["rows"].sum()),
         "review_share": frame["review"].mean(),
         "unreviewed_rows": (~frame["review"]).sum(),
-        "unreviewed_error": 1 - pd.Series(found.correct)[~frame["review"]].mean(),
+        "unreviewed_error": 1 - answers[~frame["review"]].mean(),
         "asked_share": asked.mean(),
         "failure_rate": _ratio((frame["failure"] != "").sum(), asked.sum()),
         "mean_prompt_chars": _ratio(frame["prompt_chars"].sum(), frame["questions"].sum()),
         "tokens_per_row": (frame["prompt_tokens"] + frame["reply_tokens"]).mean(),
     }
+
+
+def recall_at(found: Predictions, count: int) -> float:
+    """The share of true labels that are among their row's `count` likeliest."""
+    top = found.labels.indicator([row[:count] for row in found.frame["top"]])
+    return _ratio((found.truth * top).sum(), found.truth.sum())
 
 
 def measure_sets(truth: csr_array, sets: csr_array, multi_label: bool) -> dict[str, float]:

@@ -13,11 +13,13 @@ from shortlist.data.dataset import Dataset
 from shortlist.data.labels import Classes, Label
 from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Model, batches
+from shortlist.pipeline.backing_off import rungs_right
 from shortlist.pipeline.pipeline import Run
 from shortlist.pipeline.result import FIELDS, Result
 from shortlist.pipeline.weighing import Weighing
 from shortlist.scorers.base import Progress
 
+RECALL_AT = (5, 10)
 _CHUNK_ROWS = 2_048
 _CHUNK_ROWS_WITH_LLM = 64  # so that progress shows, and long prompts do not pile up
 _COSTS = ["questions", "too_long", "prompt_chars", "prompt_tokens", "reply_tokens"]
@@ -158,6 +160,12 @@ def _of(run: Run, result: Result, number: int, rows: np.ndarray, labels: TrueLab
     frame[_COSTS] = [_costs(run.pipeline.llm, exchanges) for exchanges in own.by_row()]
     columns, known = labels.classes.encode(task.classes.values), frame["true"].notna().to_numpy()
     classes = pd.DataFrame({"training_rows": np.bincount(columns, task.support, width)})
+    classes["possible"] = np.bincount(columns, task.possible, width)
+    frame["top"] = [[task.classes.values[c] for c in row] for row in own.likeliest(RECALL_AT[-1])]
+    if task.tree and result.options.back_off:
+        truth = task.encode([row and row[0] for row in frame["true"]])
+        right = rungs_right(task.tree, own.predictions, truth)
+        frame["answer_right"] = right[np.arange(len(rows)), own.rungs]
     probabilities = np.zeros((known.sum(), width if task.multi_label else 0), np.float32)
     if task.multi_label:
         probabilities[:, columns] = own.probabilities[known]

@@ -21,7 +21,7 @@ from shortlist.jobs.tables import write_table
 from shortlist.jobs.tables.header import fold
 from shortlist.pipeline.estimate import Estimate
 from shortlist.pipeline.pipeline import Pipeline, Run
-from shortlist.pipeline.result import file_fields
+from shortlist.pipeline.result import fields_of, file_fields
 from shortlist.pipeline.summary import Summary
 from shortlist.scorers.base import Progress, no_progress
 
@@ -140,7 +140,8 @@ class Job:
         deque(run.stream(texts for _, texts in self.chunks()), 0)
 
     def _refuse_clashes(self) -> None:
-        added = [f"{task}_{field}" for task in self.tasks for field in self.fields]
+        tasks, options = self.pipeline.model.tasks, self.pipeline.options
+        added = [f"{t.name}_{field}" for t in tasks for field in fields_of(t, options, self.fields)]
         own = set(map(fold, added))
         if clashes := [name for name in self.table.columns if fold(name) in own]:
             raise ShortlistError(

@@ -12,7 +12,6 @@ from shortlist.model.task import AUTO_LEVELS, AUTO_MEAN_SET_SIZE, Task
 from shortlist.options import for_each_task, share
 
 Request = float | str | None  # a level, "auto", or None for no sets
-_FEW_TUNING_ROWS = 30
 
 
 def coverage_requests(coverage: Any, names: Sequence[str]) -> list[Request]:
@@ -76,7 +75,7 @@ def automatic_level(
     possible = [level for level in AUTO_LEVELS if not obstacle(level, y, rows, method, delta)]
     if not possible:
         return None
-    if task.listed and not task.multi_label and len(task.tuning.rows) < _FEW_TUNING_ROWS:
+    if task.barely_tuned and not task.multi_label:
         expected = np.sort(probabilities)[:, -AUTO_MEAN_SET_SIZE:].sum(axis=1).mean()
         return next((level for level in possible if level <= expected), possible[-1])
     if not len(task.tuning.rows):

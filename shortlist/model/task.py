@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shortlist.conformal.drift import DriftReference
-from shortlist.data.class_list import ClassList
-from shortlist.data.labels import Classes
+from shortlist.data.class_list import ClassList, Tree
+from shortlist.data.labels import Classes, Label
 from shortlist.model.logistic import Logistic
 
 CONFIDENT = 0.9
 AUTO_LEVELS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
 AUTO_MEAN_SET_SIZE = 10
+_FEW_TUNING_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,22 @@ class Task(ABC):
         if not self.support.any():
             return np.full(len(self.classes), 1 / len(self.classes))
         return self.support / (self.counted.sum() if self.multi_label else self.support.sum())
+
+    @property
+    def barely_tuned(self) -> bool:
+        """It started from a list, and has too few tuning rows to rehearse on."""
+        return self.listed is not None and len(self.tuning.rows) < _FEW_TUNING_ROWS
+
+    @cached_property
+    def tree(self) -> Tree | None:
+        """The classes' ancestors, to which a single label can back off."""
+        if self.listed is None or self.multi_label:
+            return None
+        return Tree.of(self.classes.values, [entry.parent for entry in self.listed.entries])
+
+    @cached_property
+    def codes(self) -> dict[Label, str]:
+        return {e.label: e.code for e in (self.listed.entries if self.listed else ()) if e.code}
 
     def _sizes(self, y: np.ndarray) -> np.ndarray:
         return y.sum(axis=0) if y.ndim == 2 else np.bincount(y[y >= 0], minlength=len(self.classes))

@@ -135,11 +135,13 @@ def refit(
     corrections: Dataset | None = None,
     cache: EmbeddingCache | None = None,
     progress: Progress = no_progress,
+    keep: np.ndarray | None = None,
 ) -> Model:
     """Fit again from what the model holds, and more rows, as `model.rows` makes them.
 
     The `added` rows train, as their origins allow, and none is held out. `calibration` rows join
-    the model's own, which stay held. `corrections` stand, as in `fit`.
+    the model's own, which stay held. `corrections` stand, as in `fit`. `keep` marks the
+    model's training rows that stay; by default all do.
     """
     options, scorer = model.options, model.scorer.scorer
     if make_scorer(options.scorer).kind != scorer.kind:  # a file's options cannot name an object
@@ -154,7 +156,9 @@ def refit(
         },
     )
     last = int(model.row_numbers.max(initial=0))
-    rows = model.training_rows() + replace(added, ids=added.ids + last)
+    rows = model.training_rows()
+    rows = rows if keep is None else rows.take(np.flatnonzero(keep))
+    rows += replace(added, ids=added.ids + last)
     held, given = model.calibration_rows, model.known.corrections
     held = held if calibration is None else held + calibration
     cross = options.method == "cross"

@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from shortlist.conformal.quantile import rows_needed
-from shortlist.conformal.risk import certified_threshold, testing_order
+from shortlist.conformal.risk import (
+    certified_threshold,
+    order_without_labels,
+    outcomes_at,
+    testing_order,
+)
 from shortlist.model.task import Truth
+from shortlist.pipeline.backing_off import ladder, rungs_right
 from shortlist.pipeline.deciding import TaskResult
 
 _DELTA = 0.05
@@ -43,21 +49,28 @@ class Certificate:
         return f"An error of {bound} cannot be certified, so every row is for review: {cause}."
 
 
-def certify(result: TaskResult, truth: Truth, max_error: float) -> Certificate:
+def certify(result: TaskResult, truth: Truth, max_error: float, back_off: bool) -> Certificate:
     """`result` is that of the calibration rows, flagged only for reasons other than confidence."""
     task, tuning = result.task, result.task.tuning
-    predictions = task.predict(tuning.probabilities)
-    rows = int(truth.labelled.sum())
-    order = testing_order(
-        task.confidence(tuning.probabilities, predictions, tuning.probabilities, tuning.nearest),
-        task.correct(predictions, tuning.truth),
-        rows,
-        max_error,
-    )
-    eligible = truth.labelled & (result.reasons == "")
-    confidence = result.confidence[eligible]
-    correct = result.correct(truth)[eligible]
+
+    def judged(
+        probabilities: np.ndarray, predictions: np.ndarray, confidence: np.ndarray, truth: Truth
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if back_off and task.tree:
+            sure = ladder(task.tree, probabilities, predictions, confidence)
+            return sure, rungs_right(task.tree, predictions, truth)
+        return confidence, task.correct(predictions, truth)
+
+    rows, eligible = int(truth.labelled.sum()), truth.labelled & (result.reasons == "")
+    found = judged(result.probabilities, result.predictions, result.confidence, truth)
+    confidence, correct = (own[eligible] for own in found)
+    if task.barely_tuned:
+        order = order_without_labels(confidence, rows_needed(1 - max_error, _DELTA))
+    else:
+        scored, predictions = tuning.probabilities, task.predict(tuning.probabilities)
+        sure = task.confidence(scored, predictions, scored, tuning.nearest)
+        order = testing_order(*judged(scored, predictions, sure, tuning.truth), rows, max_error)
     threshold = certified_threshold(confidence, correct, order, max_error, _DELTA)
-    passed = correct[confidence >= threshold]
+    passed = outcomes_at(confidence, correct, threshold)
     error = float(1 - np.mean(passed)) if len(passed) else None
     return Certificate(max_error, threshold, rows, len(passed), error)

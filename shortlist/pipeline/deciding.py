@@ -6,10 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from shortlist.conformal.single import ranked_members
+from shortlist.data.class_list import Tree
 from shortlist.data.links import Link, likeliest_pairs
 from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Scored
-from shortlist.model.task import Task, Truth
+from shortlist.model.task import CONFIDENT, Task, Truth
+from shortlist.pipeline.backing_off import holds_set, ladder, lowest
 from shortlist.pipeline.fusion import FINAL, Fusion
 from shortlist.pipeline.prompter import Prompter, RowQuestion
 
@@ -31,6 +34,7 @@ class TaskResult:
     failures: np.ndarray  # "" where there is none
     reasons: np.ndarray  # for review; "" where there is none
     exchanges: list[Exchange]
+    rungs: np.ndarray  # the answer: 0 for the label, 1 for its parent and so on; -1 for none
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -54,6 +58,16 @@ class TaskResult:
         probabilities = self.task.reflecting(self.probabilities, self.predictions)
         probabilities[self.failures == "no_text"] = self.task.shares
         return probabilities
+
+    def likeliest(self, count: int) -> list[list[int]]:
+        """Each row's likeliest classes, the decision first. A blank text has none."""
+        probabilities = self.task.reflecting(self.probabilities, self.predictions)
+        ranked = probabilities + self.task.indicator(self.predictions)
+        count = min(count, ranked.shape[1])
+        chosen = np.zeros(ranked.shape, dtype=bool)
+        np.put_along_axis(chosen, np.argpartition(-ranked, count - 1)[:, :count], True, axis=1)
+        chosen &= (ranked > 0) & (self.failures != "no_text")[:, None]
+        return ranked_members(ranked, chosen)
 
     def correct(self, truth: Truth) -> np.ndarray:
         return self.task.correct(self.predictions, truth) & (self.failures != "no_text")
@@ -98,13 +112,30 @@ def decide(
             "unfamiliar": scored.nearest < model.unfamiliar_below,
             "label_conflict": conflicts[number],
         }
-        if thresholds and max_error is not None:
+        certified = bool(thresholds) and max_error is not None
+        if task.tree and prompters[0].options.back_off:
+            doubts |= _back_off(own, task.tree, thresholds[number] if certified else None)
+        elif thresholds and max_error is not None:
             doubts["not_certified"] = ~(confidence >= thresholds[number])
             doubts["rare_class"] = task.rare_rivals(own.sets, predictions, max_error)
         else:
             doubts |= task.doubts(own.sets, predictions, confidence)
         own.reasons[:] = np.select(list(doubts.values()), list(doubts), "")
     return results
+
+
+def _back_off(own: TaskResult, tree: Tree, threshold: float | None) -> dict[str, np.ndarray]:
+    """Sets the rungs, and gives the doubts about the answers. `threshold` is a certified one."""
+    task, predictions = own.task, own.predictions
+    sure = ladder(tree, own.probabilities, predictions, own.confidence)
+    if threshold is not None:
+        own.rungs[:] = np.where(own.known, 0, lowest(sure >= threshold))
+        return {"not_certified": own.rungs < 0}
+    own.rungs[:] = lowest((sure >= CONFIDENT) & holds_set(tree, own.sets, predictions))
+    doubts = task.doubts(own.sets, predictions, own.confidence)
+    return (
+        doubts if task.calibration is None else {n: v & (own.rungs < 1) for n, v in doubts.items()}
+    )
 
 
 def _with_replies(
@@ -140,6 +171,7 @@ def _with_replies(
         failures=failures,
         reasons=np.empty(rows, dtype=object),
         exchanges=exchanges,
+        rungs=np.zeros(rows, dtype=int),
     )
 
 

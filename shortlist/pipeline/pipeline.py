@@ -90,6 +90,11 @@ class Pipeline:
     ) -> None:
         self.model, self.llm = model, llm
         self.options = options or PromptOptions.of(model.prompt_options)
+        if self.options.back_off and not any(task.tree for task in model.tasks):
+            raise ShortlistError(
+                f"{option_name('back_off', True)} needs a single-label task whose classes have "
+                f"parents. Fit the model with {option_name('classes')}, and give them there."
+            )
         self.weighings, self.certificates = dict(weighings or {}), dict(certificates or {})
         # One question for several tasks needs a reply that is held to a schema.
         structured = llm is not None and llm.structured and self.options.template is None
@@ -327,7 +332,7 @@ class Run:
                 passing_all, found = [0.0] * len(pipeline.prompters), {}
                 for own in self._decide(rows.texts, waiting, Tally(), passing_all).tasks:
                     truth = own.task.encode(rows.labels[own.task.name])
-                    found[own.task.name] = certify(own, truth, max_error)
+                    found[own.task.name] = certify(own, truth, max_error, pipeline.options.back_off)
                 pipeline.certificates = found
 
     def classify(
@@ -421,7 +426,7 @@ class Run:
             )
             tally.count(pipeline.model, scored, parts[-1])
         tasks = [TaskResult.joined(of_task) for of_task in zip(*parts, strict=True)]
-        return Result(pipeline.model, texts, tasks, tally, self.summary)
+        return Result(pipeline.model, pipeline.options, texts, tasks, tally, self.summary)
 
     def _check_trust(self, heard: list[tuple[Scored, list[list[Exchange]]]]) -> None:
         """Weigh again before these replies count, if they are unlike those that were weighed."""

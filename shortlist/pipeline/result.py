@@ -10,12 +10,15 @@ import pandas as pd
 
 from shortlist.conformal.single import ranked_members
 from shortlist.model.model import Model
+from shortlist.model.task import Task
+from shortlist.options import PromptOptions
 from shortlist.pipeline.deciding import Exchange, TaskResult
 from shortlist.pipeline.summary import Summary, Tally
 
-__all__ = ["DETAILS", "FIELDS", "Result", "TaskResult", "file_fields"]
+__all__ = ["DETAILS", "FIELDS", "ROW", "Result", "TaskResult", "fields_of", "file_fields"]
 
 FIELDS = ("pred", "confidence", "set", "source", "failure", "review")
+ROW = (*FIELDS, "code", "answer", "top")  # the last three only where `fields_of` keeps them
 DETAILS = ("reason", "set_probabilities", "scorer_pred", "reply", "shots")
 CHECKED = "checked"
 _CLASSES_EXPLAINED = 5
@@ -23,23 +26,30 @@ _CLASSES_EXPLAINED = 5
 
 def file_fields(details: bool = False, evidence: bool = False) -> list[str]:
     """Those of an output file."""
-    return [*FIELDS, *(DETAILS if details else ["reason"]), *["evidence"] * evidence, CHECKED]
+    return [*ROW, *(DETAILS if details else ["reason"]), *["evidence"] * evidence, CHECKED]
+
+
+def fields_of(task: Task, options: PromptOptions, fields: Sequence[str]) -> list[str]:
+    """Those of `fields` that this task has."""
+    has = {"code": task.codes, "answer": options.back_off and task.tree, "top": options.top}
+    return [field for field in fields if has.get(field, True)]
 
 
 @dataclass(frozen=True)
 class Result:
     model: Model
+    options: PromptOptions
     texts: Sequence[str]
     tasks: list[TaskResult]
     tally: Tally
     summary: Callable[[], Summary]  # of the whole run so far
 
-    def frame(self, fields: Sequence[str] = FIELDS, prefixed: bool | None = None) -> pd.DataFrame:
+    def frame(self, fields: Sequence[str] = ROW, prefixed: bool | None = None) -> pd.DataFrame:
         """A row for each text. By default, names start with the task's where there are several."""
         return pd.DataFrame(self._columns(fields, prefixed), copy=False)
 
     def records(
-        self, fields: Sequence[str] = FIELDS, prefixed: bool | None = None
+        self, fields: Sequence[str] = ROW, prefixed: bool | None = None
     ) -> list[dict[str, Any]]:
         """The same rows as plain JSON values."""
         columns = {name: _listed(own) for name, own in self._columns(fields, prefixed).items()}
@@ -47,7 +57,10 @@ class Result:
 
     def explained(self, own: TaskResult, evidence: bool) -> dict[str, Any]:
         """The first text's fields for one task, with its likeliest classes and the replies."""
-        fields, scored = [*FIELDS, "reason", "scorer_pred"], own.scored[0]
+        fields, scored = (
+            fields_of(own.task, self.options, [*ROW, "reason", "scorer_pred"]),
+            own.scored[0],
+        )
         shown = np.argsort(-scored, kind="stable")[: max(_CLASSES_EXPLAINED, own.sets[0].sum())]
         fields += ["evidence", "evidence_spans"] if evidence else []
         return {field: _listed(self.column(own, field))[0] for field in fields} | {
@@ -61,6 +74,15 @@ class Result:
                 return _labels(own, own.predictions, own.probabilities)
             case "scorer_pred":
                 return _labels(own, own.task.predict(own.scored), own.scored)
+            case "code":
+                code, labels = own.task.codes.get, self.column(own, "pred")
+                codes = [list(map(code, n)) if isinstance(n, list) else code(n) for n in labels]
+                return pd.Series(codes, dtype=object)
+            case "answer":
+                return _answers(own)
+            case "top":
+                values = own.task.classes.values
+                return [[values[c] for c in row] for row in own.likeliest(self.options.top or 0)]
             case "confidence":
                 return own.confidence.round(6)
             case "set":
@@ -98,7 +120,7 @@ class Result:
         return {
             f"{own.task.name}_{field}" if prefixed else field: self.column(own, field)
             for own in self.tasks
-            for field in fields
+            for field in fields_of(own.task, self.options, fields)
         }
 
     def _spans(self, own: TaskResult) -> list[list[tuple[int, int]]]:
@@ -127,6 +149,16 @@ def _labels(own: TaskResult, predictions: np.ndarray, probabilities: np.ndarray)
 def _replies(exchanges: list[Exchange]) -> list[str]:
     """One for each question, however many parts it has."""
     return list({id(asked.question): reply.text for asked, reply in exchanges}.values())
+
+
+def _answers(own: TaskResult) -> pd.Series:
+    tree, labels = own.task.tree, own.task.classes.values
+    assert tree is not None
+    answers = [
+        None if rung < 0 else tree.nodes[tree.paths[n, rung - 1]] if rung else labels[n]
+        for n, rung in zip(own.predictions.tolist(), own.rungs.tolist(), strict=True)
+    ]
+    return pd.Series(answers, dtype=object)
 
 
 def _listed(column: Any) -> list[Any]:

@@ -39,6 +39,7 @@ class TaskSummary(TypedDict):
     unreviewed_rows: int | None  # how many those are
     weighing: dict[str, Any] | None  # the fields of `Weighing`, and "text"
     max_error: dict[str, Any] | None  # those of `Certificate`, and "text"
+    backed_off: NotRequired[int]  # rows whose answer is an ancestor, if there are any
     no_evidence_share: NotRequired[float | None]
 
 
@@ -84,6 +85,7 @@ class Tally:
                 prompt_chars=round(sum(len(q.question.prompt) * q.share for q in sent)),
                 cut=len({id(asked.question) for asked in sent if asked.cut}),
                 asked=len({asked.row for asked in sent}),
+                backed_off=int((own.rungs > 0).sum()),
                 from_llm=int(own.from_llm.sum()),
                 changed=int((np.atleast_2d(changed).any(axis=0) & own.from_llm).sum()),
             )
@@ -148,6 +150,10 @@ def summarise(
             weighing=weighing.summary(str(llm)) if weighing else None,
             max_error=bound,
         )
+        if counts["backed_off"]:
+            tasks[name]["backed_off"] = counts["backed_off"]
+            if not certificate:  # the report's figures are those of labels
+                tasks[name]["unreviewed_error"] = tasks[name]["unreviewed_rows"] = None
         if counts["evidence_sought"]:
             tasks[name]["no_evidence_share"] = _ratio(counts["no_evidence"], with_text)
     return Summary(

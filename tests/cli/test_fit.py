@@ -208,3 +208,33 @@ def test_calibrate_keeps_the_latest_rows_and_the_models_level(tmp_path):
     texts = load(tmp_path / "m2").model_.calibration_rows.texts
     assert texts == load(model).model_.calibration_rows.texts[-2:] + NEW["title"].tolist()[::-1]
     assert summary_of(*command, "--coverage", "0.5")["tasks"]["hazard"]["coverage"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("classes.txt", "Food > bread, sliced\r\n\r\nFood > cheese\r\nTools > hammer\r\n"),
+        ("classes.csv", 'Label,Parent\n"bread, sliced",Food\ncheese,Food\nhammer,Tools\n'),
+    ],
+)
+def test_a_class_list_needs_no_rows(tmp_path, name, content):
+    (tmp_path / name).write_text(content, newline="")
+    model, output = tmp_path / "m", tmp_path / "out.csv"
+    said = shortlist(
+        "fit", "--classes", f"kind={tmp_path / name}", "--scorer", "lexical", "-o", model
+    )
+    assert "promises nothing" in said.stderr
+    new = write_csv(tmp_path / "new.csv", ["title"], [["sliced bread"], ["an old hammer"]])
+    shortlist("classify", model, new, "-o", output, "--top", 2, "--back-off", "--evidence")
+    rows = read(output)
+    assert rows["kind_pred"].tolist() == rows["kind_answer"].tolist() == ["bread, sliced", "hammer"]
+    assert [len(json.loads(cell)) for cell in rows["kind_top"]] == [2, 2]
+    labelled = write_csv(tmp_path / "test.csv", ["title", "kind"], [["a hammer", "hammer"]])
+    found = summary_of("evaluate", model, labelled, "--report", tmp_path / "report.html")
+    assert found["tasks"]["kind"]["recall_at_5"] == 1
+
+
+def test_a_table_of_classes_needs_its_header(tmp_path):
+    (tmp_path / "classes.csv").write_text("bread\ncheese\n")
+    command = ["fit", "--classes", tmp_path / "classes.csv", "-o", tmp_path / "m"]
+    assert "column 'label'" in shortlist(*command, status=2).stderr

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from shortlist.data.class_list import ClassList, ListedClass
 from shortlist.data.dataset import Dataset, Origin
 from shortlist.errors import ShortlistError
 from shortlist.model.calibrating import calibrate
@@ -96,3 +98,36 @@ def test_several_tasks_each_have_their_list():
 def test_multi_label_from_names():
     model = from_list(NAMES, multi_label=True)
     assert "banana" in predicted(model, ["banana bread"])[0]
+
+
+def test_a_list_is_read_as_people_write_it():
+    table = pd.DataFrame(
+        {" Label": ["a", "A", "b"], "Synonyms": ["x | y|", "x|y", None], "code": [7.0, 7.0, None]}
+    )
+    assert ClassList.of(table).entries == [
+        ListedClass("a", "", ["x", "y"], "", "7"),
+        ListedClass("b", "", []),
+    ]
+    paths = ClassList.of(["Food  >  Other", "Tools > Other", "Tools > saw", ""])
+    assert paths.labels == ["Food > Other", "Tools > Other", "saw"]
+    with pytest.raises(ShortlistError, match="'a' twice"):
+        ClassList.of(pd.DataFrame({"label": ["a", "a"], "parent": ["x", "y"]}))
+
+
+def test_descriptions_of_classes_with_no_row_are_not_dropped_in_silence():
+    options = FitOptions("lexical", descriptions={"apple": "a fruit", "kiwi": "a bird"})
+    (warning,) = fit(Dataset.of(*texts_of(80)), options).report["warnings"]
+    assert "'kiwi'" in warning and "classes" in warning
+
+
+def test_a_scorer_that_needs_rows_says_so():
+    with pytest.raises(ShortlistError, match="hybrid or lexical"):
+        from_list(scorer="tfidf-lr")
+
+
+def test_a_link_never_bars_a_class_with_no_row():
+    texts, labels = texts_of(200)
+    kinds = ["fruit" if label in NAMES[:3] else "tool" for label in labels]
+    rows = Dataset.of(texts, {"thing": labels, "kind": kinds})
+    model = from_list({"thing": [*NAMES, "screwdriver"]}, rows)
+    assert Pipeline(model).run(["screwdriver"]).records(["pred"])[0]["thing_pred"] == "screwdriver"

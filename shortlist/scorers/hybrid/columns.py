@@ -137,10 +137,12 @@ class Columns(Stored):
     ) -> list[Signals]:
         """One for each task."""
         together = []
-        for shares, glossary, *parts in zip(self.shares, glossaries, *by_column, strict=True):
+        tasks = zip(self.shares, glossaries, self.features[0].layouts, *by_column, strict=True)
+        for shares, glossary, layout, *parts in tasks:
             if glossary:
+                sizes = np.diff(layout.member_starts)
                 parts = [
-                    replace(part, listed=glossary.signals(own.texts[rows], own.embeddings[rows]))
+                    glossary.added_to(part, sizes, own.texts[rows], own.embeddings[rows])
                     for part, own in zip(parts, encoded, strict=True)
                 ]
             together.append(Signals.of_columns(parts, shares))

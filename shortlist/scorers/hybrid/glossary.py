@@ -10,11 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from shortlist.data.class_list import Tree
 from shortlist.scorers.base import Progress, State, Stored, Target, stored
 from shortlist.scorers.hybrid import encoder as embedding
 from shortlist.scorers.hybrid.encoder import SentenceEncoder
 from shortlist.scorers.hybrid.ngrams import Index, Vocabulary, gather
+from shortlist.scorers.hybrid.signals import Signals
 from shortlist.scorers.words import name_as_words
+
+_PER_VIEW = 4
+_FEW_ROWS = 16
 
 
 @dataclass
@@ -26,6 +31,8 @@ class Glossary(Stored):
     vocabulary: Vocabulary = stored("vocabulary", Vocabulary)
     index: Index = stored("index", Index)
     embeddings: np.ndarray = stored("embeddings")  # of width 0 where there is no encoder
+    richness: float = stored("richness")  # the share of classes with more than a name
+    ancestors: csr_array | None = stored("ancestors")  # (classes, nodes)
 
     def __post_init__(self) -> None:
         self.embeddings = self.embeddings.astype(np.float32, copy=False)
@@ -56,13 +63,23 @@ class Glossary(Stored):
             known.update(zip(new, found.embeddings, strict=True))
             embeddings = np.array([known[key] for key in hashes])
         vocabulary = Vocabulary.of(texts)
-        return cls(hashes, starts, vocabulary, Index.of(texts, vocabulary), embeddings)
+        index, tree = Index.of(texts, vocabulary), Tree.of(target.names, target.parents)
+        rich = np.mean(list(map(any, zip(target.synonyms, target.descriptions, strict=True))))
+        return cls(
+            hashes, starts, vocabulary, index, embeddings, float(rich), tree and tree.members
+        )
 
-    def signals(self, texts: Sequence[str], embeddings: np.ndarray) -> list[np.ndarray]:
-        """For each view: the nearest phrase, their centroid, the description and the parent."""
-        return gather(lambda rows: self._signals(texts[rows], embeddings[rows]), texts)
+    def added_to(
+        self, signals: Signals, sizes: np.ndarray, texts: Sequence[str], embeddings: np.ndarray
+    ) -> Signals:
+        """A phrase counts as a row while rows are few, or any class with a row would be ahead."""
+        listed = gather(lambda rows: self._signals(texts[rows], embeddings[rows]), texts)
+        fading = 1 + np.square(sizes / _FEW_ROWS, dtype=np.float32)
+        nearest = np.maximum(signals.nearest, np.mean(listed[::_PER_VIEW], axis=0) / fading)
+        return Signals(signals.ridge, nearest, signals.names, listed, self.richness, self.ancestors)
 
     def _signals(self, texts: Sequence[str], embeddings: np.ndarray) -> list[np.ndarray]:
+        """For each view: the nearest phrase, their centroid, the description and the parent."""
         views = [self.index.cosines(self.vocabulary.terms(texts))]
         if embeddings.shape[1]:
             views.append(embedding.cosines(embeddings, self.embeddings))

@@ -14,6 +14,8 @@ from scipy.special import expit
 
 from shortlist.process import map_in_threads
 from shortlist.scorers.base import Stored, stored
+from shortlist.scorers.hybrid.listwise import log_softmax, weighted_sum
+from shortlist.scorers.hybrid.priors import list_share, listed_weights
 from shortlist.scorers.hybrid.signals import Signals
 
 _CONTEXT_LABELS = 32
@@ -21,6 +23,7 @@ _TRAINING_PAIRS = 1_000_000
 _MIN_TRAINING_ROWS = 2_000
 _FOLDS = 3
 _PRIOR_INTERCEPT = -3.5
+_BY_LIST, _BY_ROWS = (0.8, 0.3), (0.35, -2.5)  # the weight of a list's odds, and the intercept
 _SHARED_PULL = 0.5
 _LABEL_PULL = 1.0
 _BLOCK_PAIRS = 32_768  # whose features stay in the CPU's cache
@@ -43,8 +46,10 @@ class LabelModel(Stored):
         rates = np.log((sizes + 1) / (labels.shape[0] - sizes + 1)).astype(np.float32)
         own, context = _features(signals, sizes, rates)
         extra = len(own) - len(signals.all()) - 1
-        prior = np.array([*signals.prior_weights(sizes), *[0] * extra, _PRIOR_INTERCEPT])
+        prior = np.array([*signals.prior_weights(), *[0] * extra, _PRIOR_INTERCEPT])
         lowest = np.array([*signals.lowest_weights(), *[0] * extra, -np.inf])
+        if signals.listed:
+            prior = _listed_prior(signals, sizes, len(own))
 
         listed = bool(signals.listed)
         learnable, possible = (sizes > 1) | listed, (sizes > (truth > 0)) | listed
@@ -77,7 +82,26 @@ def _features(
     roots = [np.sign(scores) * np.sqrt(np.abs(scores)) for scores in signals.ridge]
     constants = [np.broadcast_to(value, roots[0].shape) for value in (rates, np.float32(1))]
     commonest = np.argsort(-sizes, kind="stable")[:_CONTEXT_LABELS]
+    if signals.listed:
+        constants.insert(0, _odds_by_list(signals))
     return [*signals.all(), *roots, *constants], np.mean(roots, axis=0).take(commonest, axis=1)
+
+
+def _odds_by_list(signals: Signals) -> np.ndarray:
+    """The log odds of each label against the others, by the list and the nearest rows."""
+    first = len(signals.ridge)
+    weights = listed_weights(signals, 1)[first:-2].astype(np.float32)
+    logs = log_softmax(weighted_sum(weights, signals.all()[first:]))
+    return logs - np.log1p(-0.999 * np.exp(logs))
+
+
+def _listed_prior(signals: Signals, sizes: np.ndarray, width: int) -> np.ndarray:
+    """From the list's odds alone, to mostly the ridge's scores."""
+    share, views = list_share(signals, sizes), len(signals.ridge)
+    prior = np.zeros(width)
+    prior[:views] = 8 / views
+    prior[[-3, -1]] = share * np.array(_BY_LIST) + (1 - share) * np.array(_BY_ROWS)
+    return prior
 
 
 def _logits(weights: np.ndarray, own: list[np.ndarray], context: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from shortlist.scorers.base import Stored, stored
 from shortlist.scorers.hybrid import listwise
 from shortlist.scorers.hybrid.listwise import IMPOSSIBLE, Perceptron, log_softmax, weighted_sum
+from shortlist.scorers.hybrid.priors import list_share, listed_weights
 from shortlist.scorers.hybrid.signals import Signals
 
 _CANDIDATES = 12
@@ -49,10 +50,7 @@ class TaskRanker(Stored):
 
     def features(self, signals: Signals, left_out: np.ndarray | int = 0) -> list[np.ndarray]:
         if self.listed:
-            # The gamma-Poisson estimate of each share. Sizes that vary by chance alone say nothing.
-            mean = max(self.sizes.mean(), 1e-9)
-            spread = np.float32(max(self.sizes.var() - mean, 0) / mean**2)
-            return [*signals.all(), np.log1p(spread * np.maximum(self.sizes - left_out, 0))]
+            return [*signals.all(), *_shares(self.sizes, left_out, signals.ancestors)]
         # Not the size without the held-out row: among equal classes that would give away its own.
         return [*signals.all(), np.log(np.maximum(self.sizes, 1))]
 
@@ -75,13 +73,14 @@ class TuningExamples:
         self.rows = self.rng.permutation(np.flatnonzero(self.truth @ self.learnable))
 
     def fit_linear(self, features: Sequence[np.ndarray], signals: Signals) -> np.ndarray:
-        related = len(features) - len(signals.all()) - 1
-        prior = np.array(
-            [*signals.prior_weights(self.counts), 1 if self.listed else 0.3, *[0.2] * related]
-        )
-        lowest = np.array([*signals.lowest_weights(), 0 if self.listed else -2, *[0] * related])
+        prior, lowest = [*signals.prior_weights(), 0.3], [*signals.lowest_weights(), -2]
+        if self.listed:
+            prior = [*listed_weights(signals, list_share(signals, self.counts))]
+            lowest[-1:] = 0, 0
+        related = len(features) - len(prior)
+        weights, bounds = np.array(prior + [0.2] * related), np.array(lowest + [0] * related)
         classes = np.flatnonzero(self.learnable)
-        return listwise.fit_linear(features, self.truth, self.rows, classes, prior, lowest)
+        return listwise.fit_linear(features, self.truth, self.rows, classes, weights, bounds)
 
 
 @dataclass(frozen=True)
@@ -221,6 +220,22 @@ def _fit_network(
     inputs = top.describe(features, task.background, typical)
     task.network, changes = Perceptron.fit(inputs, start, truth, held.rows, held.rng)
     top.add(changes)
+
+
+def _shares(
+    sizes: np.ndarray, left_out: np.ndarray | int, ancestors: csr_array | None
+) -> list[np.ndarray]:
+    """The log of how common each listed class is, and its ancestors, without the held-out row.
+
+    These are gamma-Poisson estimates, so sizes that vary by chance alone say nothing.
+    """
+    mean, others = max(sizes.mean(), 1e-9), np.maximum(sizes - left_out, 0)
+    spread = np.float32(max(sizes.var() - mean, 0) / mean**2)
+    of_ancestors = np.zeros_like(sizes)
+    if ancestors is not None and spread:
+        lifts = np.log((others @ ancestors + 0.5) / (mean * ancestors.sum(axis=0) + 0.5))
+        of_ancestors = lifts @ ancestors.T / np.maximum(ancestors.sum(axis=1), 1)
+    return [np.log1p(spread * others), of_ancestors.astype(np.float32)]
 
 
 def _logs(logits: np.ndarray, possible: np.ndarray) -> np.ndarray:

@@ -1,18 +1,14 @@
 """What is known about each (text, class) pair of one task."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from shortlist.scorers.base import Stored, stored
-
-_LISTED_WEIGHTS = {
-    1: (3, -2, 4, 3, 5, 1),
-    2: (4, -5, -3, 4, 4, 0, 4, 0.5, 5, 9, 4, 2),
-}
 
 
 @dataclass(frozen=True)
@@ -23,6 +19,8 @@ class Signals:
     nearest: np.ndarray  # similarity to the class's closest example
     names: list[np.ndarray]  # likeness to the class's name and description
     listed: Sequence[np.ndarray] = ()  # to what a class list says of it
+    richness: float = 0  # the share of its classes that have more than a name
+    ancestors: csr_array | None = None  # (classes, nodes) of the list's tree
 
     @classmethod
     def of_columns(cls, parts: Sequence["Signals"], shares: np.ndarray) -> "Signals":
@@ -41,7 +39,8 @@ class Signals:
         [nearest] = means([p.nearest] for p in parts)
         if parts[0].listed:
             ridge, names = means(p.ridge for p in parts), means(p.names for p in parts)
-            return cls(ridge, nearest, names, means(p.listed for p in parts))
+            listed = means(p.listed for p in parts)
+            return replace(parts[0], ridge=ridge, nearest=nearest, names=names, listed=listed)
         pairs, ridges = list(zip(parts, shares, strict=True)), sum(len(p.ridge) for p in parts)
         ridge = [own * (share * ridges / len(p.ridge)) for p, share in pairs for own in p.ridge]
         return cls(ridge, nearest, [own * share for p, share in pairs for own in p.names])
@@ -49,12 +48,8 @@ class Signals:
     def all(self) -> list[np.ndarray]:
         return [*self.ridge, self.nearest, *self.names, *self.listed]
 
-    def prior_weights(self, sizes: np.ndarray) -> np.ndarray:
+    def prior_weights(self) -> np.ndarray:
         """What each signal is worth, in logits, before any held-out row is seen."""
-        if self.listed:
-            peers = sizes @ sizes / max(sizes.sum(), 1)
-            names = np.array(_LISTED_WEIGHTS[len(self.ridge)]) / (1 + peers / 10)
-            return np.array([*[8 / len(self.ridge)] * len(self.ridge), 1, *names])
         return np.array([*[8 / len(self.ridge)] * len(self.ridge), 1, *[1] * len(self.names)])
 
     def lowest_weights(self) -> np.ndarray:
