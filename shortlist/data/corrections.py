@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -228,21 +228,23 @@ class KnownTexts:
         repeated = roles.calibration[np.bincount(roles.groups)[roles.groups[roles.calibration]] > 1]
         if not len(repeated):
             return cls(corrections, rows.take([]))
-        forms = numbered([without_numbers(text_key(text)) for text in rows.texts])
-        variants = np.unique(np.column_stack([forms, rows.label_codes()]), axis=0)[:, 0]
-        unanimous = (np.bincount(forms) > 1) & (np.bincount(variants) == 1)
-        return cls(corrections, rows.take(repeated[unanimous[forms[repeated]]]))
+        keys = [text_key(text) for text in rows.texts]
+        forms = numbered([without_numbers(key) for key in keys])
+        labellings = np.unique(np.column_stack([forms, rows.label_codes()]), axis=0)[:, 0]
+        unanimous = (np.bincount(forms) > 1) & (np.bincount(labellings) == 1)
+        first = np.unique(numbered(keys), return_index=True)[1]
+        held = np.isin(forms[first], forms[repeated]) & unanimous[forms[first]]
+        return cls(corrections, rows.take(first[held]))
 
     @cached_property
     def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        def by_key(rows: Dataset, keys: list[str]) -> dict[str, Any]:
-            return dict(zip(keys, zip(*rows.labels.values(), strict=True), strict=True))
-
-        corrections, recurring = self.corrections, self.recurring
-        return (
-            by_key(corrections, [text_key(text) for text in corrections.texts]),
-            by_key(recurring, [without_numbers(text_key(text)) for text in recurring.texts]),
-        )
+        """By a text's key; and by that without its numbers, where several have been seen."""
+        rows = self.recurring + self.corrections
+        keys = [text_key(text) for text in rows.texts]
+        exact = dict(zip(keys, zip(*rows.labels.values(), strict=True), strict=True))
+        forms = {key: without_numbers(key) for key in keys[: len(self.recurring)]}
+        variants = Counter(forms.values())
+        return exact, {form: exact[key] for key, form in forms.items() if variants[form] > 2}
 
     def find(self, texts: Sequence[str]) -> dict[int, dict[int, Any]]:
         """For each task's number, the known labels by position in `texts`."""

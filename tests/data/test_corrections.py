@@ -60,6 +60,13 @@ def test_a_held_out_text_that_keeps_coming_keeps_its_label():
     assert clf.predict([text[:-2] + "99" for text in held.texts]).tolist() == held.labels["label"]
 
 
+def test_a_copied_text_says_nothing_of_one_with_another_number():
+    clf = lexical().fit([f"{text} 11" for text in TEXTS] * 2, LABELS * 2)
+    held = clf.model_.calibration_rows.texts
+    assert set(clf.classify(held).source) == {"person"}
+    assert set(clf.classify([text[:-2] + "99" for text in held]).source) == {"scorer"}
+
+
 def spelt(*cells, typed=True):
     known = Dataset.of(["a", "b", "c"], ["007", "1.10", "Fraud"])
     return spelt_as_known(known.like(["text"] * len(cells), cells), known, typed).labels["label"]
