@@ -98,6 +98,11 @@ def intents(seed):
     def filler(rows, chars):
         return [" ".join(rng.choice(comments, chars // 40))[:chars] + "." for _ in range(len(rows))]
 
+    # Each ends as a sentence does, so that it stays one beside the filler.
+    train, test = (
+        p.assign(text=p.text.str.strip().replace(r"(?<![.?!])$", ".", regex=True))
+        for p in (train, test)
+    )
     return train, test, filler
 
 
@@ -116,10 +121,10 @@ def buried(arguments):
     around = filler(test, 30_000)
     for trained_on, texts in (
         ("short", train.text),
-        ("long", train.text + ". " + filler(train, 30_000)),
+        ("long", train.text + " " + filler(train, 30_000)),
     ):
         model = fitted(arguments.scorer, texts, train.label)
-        places = {"start": test.text + ". " + around, "end": around + (" " + test.text)}
+        places = {"start": test.text + " " + around, "end": around + (" " + test.text)}
         figures = {name: accuracy(model, own, test.label)["label"] for name, own in places.items()}
         show(trained_on=trained_on, **figures)
 

@@ -14,7 +14,7 @@ LONG_BYTES = 500  # about the 128 tokens that an encoder reads
 # Up to a sentence's end or a blank line, or else a line's end, or else a space.
 _PASSAGE = re.compile(
     r"\S.{0,300}?(?:[.!?…।؟][\"'”’)]?(?=\s)|[。！？]|(?=\n\s{0,9}\n)|\Z)"
-    r"|\S.{0,200}(?=\n)|\S.{0,200}(?=\s)|.{200}",
+    r"|\S.{0,200}(?=\n)|\S.{0,200}(?=\s)|\S.{0,200}",
     re.DOTALL,
 )
 

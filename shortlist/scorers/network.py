@@ -55,8 +55,9 @@ class Transformer(torch.nn.Module):
         downloads = [[*_SMALL_FILES, name.replace(".", "*.") + "*"] for name in _WEIGHTS]
         folder = model_folder(model, complete, *downloads, advice=without_encoder())
         # A checkpoint's unused language-model head is expected here, and not worth a report.
-        verbosity = logging.get_verbosity()
+        verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         logging.set_verbosity_error()
+        logging.disable_progress_bar()
         try:
             config = _plain_config(json.loads((folder / "config.json").read_bytes()))
             wrapper = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -70,6 +71,8 @@ class Transformer(torch.nn.Module):
             ) from error
         finally:
             logging.set_verbosity(verbosity)
+            if bars:
+                logging.enable_progress_bar()
         tokenizer = wrapper.backend_tokenizer
         tokenizer.no_padding()
         # RoBERTa and its kin reserve two positions.

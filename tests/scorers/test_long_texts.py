@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from shortlist import ShortlistClassifier, load
 from shortlist.data.dataset import Dataset
-from shortlist.data.texts import Text
+from shortlist.data.texts import Text, passages_of
 from shortlist.scorers import make_scorer
 from shortlist.scorers.passages import Passages, shortened
 from testbed.cli import read, shortlist
@@ -165,3 +165,8 @@ def test_shared_boilerplate_makes_no_repeats_and_hides_none():
 
 def test_the_same_words_in_another_column_are_another_text():
     assert len({Text(["jam", ""]), Text(["", "jam"]), Text(["jam", ""])}) == 2
+
+
+@given(st.lists(st.from_regex(r"[a-z]{1,9}( [a-z]{1,9}){0,20}[.?]", fullmatch=True), min_size=1))
+def test_a_passage_is_a_whole_sentence(sentences):
+    assert passages_of(" ".join(sentences * 9)) == list(dict.fromkeys(sentences))
