@@ -15,6 +15,16 @@ from shortlist.cli.summaries import failures, print_llm_use, set_sizes
 from shortlist.options import FitOptions, PromptOptions
 
 _TASK = "hazard"
+_CLASSES = {
+    "additives": "a colour, sweetener or preservative that is not allowed",
+    "allergens": "undeclared milk, egg, nuts, soy or gluten",
+    "biological": "bacteria, viruses or parasites that make people ill",
+    "chemical": "toxins, pesticides, heavy metals or cleaning agents",
+    "foreign bodies": "pieces of glass, metal or plastic",
+    "fraud": "a false origin, or no inspection",
+    "packaging defect": "a container that leaks, cracks or bursts",
+    "spoilage": "mould, rot or a bad smell",
+}
 
 
 @with_llm_options
@@ -35,15 +45,17 @@ def demo(
     opened = open_llm(llm, llm_options_of(parameters))
     train, new = load_sample()
     titles, rows = new["title"].tolist(), []
-    say(f"Fitting on {len(train)} food recall titles. A first run downloads the models.")
+    say(f"Fitting on a class list, then on {len(train)} titles. A first run downloads the models.")
     with show_progress() as progress:
+        start = fit(Dataset.empty([_TASK]), FitOptions(scorer, classes=_CLASSES), progress=progress)
+        unlabelled = Pipeline(start, PromptOptions(top=3)).run(titles).records(["top"])
         options = FitOptions(scorer, task="food hazards")
         model = fit(Dataset.of(train["title"], train[_TASK]), options, progress=progress)
         with Pipeline(model, asking, opened).start() as run:
             progress("Classifying", 0, len(titles))
             for result in run.stream([title] for title in titles):
                 (row,) = result.records(["scorer_pred", "set", "reply"])
-                rows.append({"text": result.texts[0]} | row)
+                rows.append({"text": result.texts[0]} | unlabelled[len(rows)] | row)
                 progress("Classifying", len(rows), len(titles))
     summary = dict(run.summary())
     if as_json:
@@ -58,7 +70,11 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
     for row in rows:
         members = ", ".join(row["set"]) or "(empty)"
         cells += [[row["text"], row["scorer_pred"], members, row["reply"] or "-"], [""] * 4]
-    say(console=out)
+    say(f"\nFrom {len(_CLASSES)} described classes, with no labelled row", "bold", out)
+    likeliest = [[row["text"], ", ".join(row["top"])] for row in rows]
+    print_table(["text", "likeliest labels"], likeliest, out)
+    out.print("Such a model promises nothing. About 100 labelled rows give it a guarantee.")
+    say("\nFrom labelled rows", "bold", out)
     print_table(["text", "scorer's label", "set", "LLM's reply"], cells, out)
     agreed = sum(row["reply"] == row["scorer_pred"] for row in rows)
     print_facts(
@@ -75,8 +91,9 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
         "nothing about accuracy. The demo asks about every row. A real job first weighs the LLM "
         "on your labelled rows, and then asks only where a reply could change the label."
     )
-    say("\nYour own data:", "bold", out)
+    say("\nYour own data, with labelled rows or without:", "bold", out)
     say("  shortlist fit train.csv --text title --label hazard -o hazard.model", console=out)
+    say("  shortlist fit --classes hazards.txt --label hazard -o hazard.model", console=out)
     say("  shortlist classify hazard.model new.csv -o labelled.csv", console=out)
 
 

@@ -159,7 +159,7 @@ def test_the_demo_asks_once_a_row_and_fits_80_columns(monkeypatch):
     with ScriptedServer(steady) as server:
         shown = shortlist("demo", "--scorer", "lexical", *llm(server)).stdout
     assert len(server.requests) == len(NEW)
-    assert "LLM's reply" in shown
+    assert "LLM's reply" in shown and "no labelled row" in shown
     assert "model-written" in shown
     assert max(map(len, shown.splitlines())) <= 80
 

@@ -14,19 +14,19 @@ _HYBRID = np.array(
     [
         (0.5, 0.5, 2.5),  # ridge on n-grams
         (2.0, 0.5, 5.0),  # ridge on embeddings
-        (7.8, 7.9, 9.0),  # the nearest row or phrase
-        (0.2, 3.3, 0.2),  # the name: how much of it is in the text
+        (7.8, 7.6, 9.0),  # the nearest row or phrase
+        (0.2, 3.9, 0.2),  # the name: how much of it is in the text
         (1.4, -3.7, 2.0),  # its n-grams
-        (-4.0, -4.5, -1.5),  # its embedding
-        (3.2, 3.3, 3.5),  # the closest token
-        (-3.0, 0.7, -1.0),  # n-grams: the nearest phrase
-        (-2.0, -2.9, -2.0),  # the phrases' centroid
-        (1.4, 3.9, 0.4),  # the description
+        (-4.0, -3.0, -1.5),  # its embedding
+        (3.2, 2.2, 3.5),  # the closest token
+        (-3.0, 1.5, -1.0),  # n-grams: the nearest phrase
+        (-2.0, -1.8, -2.0),  # the phrases' centroid
+        (1.4, 4.0, 0.4),  # the description
         (0.0, 0.0, 0.0),  # the parent
-        (0.0, 0.3, 0.5),  # embeddings: the same four
-        (9.0, 10.2, 1.0),
+        (0.0, 0.0, 0.5),  # embeddings: the same four
+        (9.0, 10.4, 1.0),
         (2.7, 2.7, 0.6),
-        (2.0, 2.4, 0.8),
+        (2.0, 2.0, 0.8),
         (0.1, 0.45, 0.1),
         (0.1, 0.5, 0.1),
     ]
