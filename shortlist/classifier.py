@@ -142,7 +142,11 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         make_strategy(PromptOptions.of(vars(self)).strategy)  # A bad value is refused at once.
         open_llm(self.llm, llm_options_of(vars(self)))
         options = FitOptions.of(vars(self))
-        if X is None and y is None and self.classes is not None:
+        if y is None and self.classes is not None:
+            if X is not None:
+                raise ShortlistError(
+                    "These texts have no labels. Call fit() with none, and then teach or classify."
+                )
             tasks = list(map(str, self.classes)) if by_task(self.classes) else ["label"]
             rows = Dataset.empty(tasks, self.multi_label)
         else:

@@ -15,16 +15,6 @@ from shortlist.cli.summaries import failures, print_llm_use, set_sizes
 from shortlist.options import FitOptions, PromptOptions
 
 _TASK = "hazard"
-_CLASSES = {
-    "additives": "a colour, sweetener or preservative that is not allowed",
-    "allergens": "undeclared milk, egg, nuts, soy or gluten",
-    "biological": "bacteria, viruses or parasites that make people ill",
-    "chemical": "toxins, pesticides, heavy metals or cleaning agents",
-    "foreign bodies": "pieces of glass, metal or plastic",
-    "fraud": "a false origin, or no inspection",
-    "packaging defect": "a container that leaks, cracks or bursts",
-    "spoilage": "mould, rot or a bad smell",
-}
 
 
 @with_llm_options
@@ -47,8 +37,9 @@ def demo(
     titles, rows = new["title"].tolist(), []
     say(f"Fitting on a class list, then on {len(train)} titles. A first run downloads the models.")
     with show_progress() as progress:
-        start = fit(Dataset.empty([_TASK]), FitOptions(scorer, classes=_CLASSES), progress=progress)
-        unlabelled = Pipeline(start, PromptOptions(top=3)).run(titles).records(["top"])
+        names = FitOptions(scorer, classes=train["product"].unique())
+        start = fit(Dataset.empty(["product"]), names, progress=progress)
+        unlabelled = Pipeline(start, PromptOptions(top=2)).run(titles).records(["top"])
         options = FitOptions(scorer, task="food hazards")
         model = fit(Dataset.of(train["title"], train[_TASK]), options, progress=progress)
         with Pipeline(model, asking, opened).start() as run:
@@ -70,11 +61,11 @@ def _print_demo(rows: list[dict[str, Any]], summary: dict[str, Any]) -> None:
     for row in rows:
         members = ", ".join(row["set"]) or "(empty)"
         cells += [[row["text"], row["scorer_pred"], members, row["reply"] or "-"], [""] * 4]
-    say(f"\nFrom {len(_CLASSES)} described classes, with no labelled row", "bold", out)
-    likeliest = [[row["text"], ", ".join(row["top"])] for row in rows]
+    say("\nThe product, from the classes' names and no labelled row", "bold", out)
+    likeliest = [[row["text"], "; ".join(row["top"])] for row in rows]
     print_table(["text", "likeliest labels"], likeliest, out)
     out.print("Such a model promises nothing. About 100 labelled rows give it a guarantee.")
-    say("\nFrom labelled rows", "bold", out)
+    say("\nThe hazard, from labelled rows", "bold", out)
     print_table(["text", "scorer's label", "set", "LLM's reply"], cells, out)
     agreed = sum(row["reply"] == row["scorer_pred"] for row in rows)
     print_facts(

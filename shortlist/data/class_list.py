@@ -55,9 +55,9 @@ class ClassList:
                     "or give each a name of its own."
                 )
         synonyms = sum(len(entry.synonyms) for entry in distinct.values())
-        if not 0 < len(distinct) <= MAX_CLASSES or synonyms > MAX_SYNONYMS:
+        if not 1 < len(distinct) <= MAX_CLASSES or synonyms > MAX_SYNONYMS:
             raise ShortlistError(
-                f"The class list has {len(distinct):,} classes and {synonyms:,} synonyms. Give 1 "
+                f"The class list has {len(distinct):,} classes and {synonyms:,} synonyms. Give 2 "
                 f"to {MAX_CLASSES:,} classes, and at most {MAX_SYNONYMS:,} synonyms."
             )
         return cls(list(distinct.values()))
@@ -110,6 +110,8 @@ def by_task(given: Any) -> bool:
 
 def class_lists(given: Any, tasks: Sequence[str]) -> dict[str, ClassList]:
     """The list of each task that has one."""
+    if by_task(given) and len(given) == len(tasks) == 1:  # a lone task has it under any name
+        given = dict(zip(tasks, given.values(), strict=True))
     each = for_each_task("classes", given, tasks) if by_task(given) else [given] * len(tasks)
     return {
         task: ClassList.of(own) for task, own in zip(tasks, each, strict=True) if own is not None

@@ -46,6 +46,9 @@ class ShotIndex:
         stands_in = (self._origins == Origin.LLM) & ~np.isin(self._y, self._y[by_person])
         return (self._y >= 0) & (by_person | stands_in)
 
+    def without_examples(self, classes: Sequence[int]) -> list[int]:
+        return [class_ for class_ in classes if not len(self._members_of(class_))]
+
     def best(
         self, similarity: np.ndarray, rows: Sequence[int], wanted: Sequence[Sequence[int]]
     ) -> list[list[Shot]]:

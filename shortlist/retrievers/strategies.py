@@ -99,7 +99,10 @@ class Nearest(Strategy):
         self, index: ShotIndex, queries: Queries, rows: list[int], options: PromptOptions
     ) -> list[Selection]:
         count = options.top_k * SHOTS_PER_CLASS
-        return [_unranked(queries, r, index.nearest(queries.similarity[r], count)) for r in rows]
+        return [
+            _unranked(index, queries, r, index.nearest(queries.similarity[r], count), options.top_k)
+            for r in rows
+        ]
 
 
 STRATEGIES = {
@@ -148,11 +151,18 @@ def _shuffled(
             for round_, shot in enumerate(own)
         ]
         shots = [shot for _, _, shot in sorted(rounds)]
-        selections.append(_unranked(queries, row, shots[:count]))
+        most = len(classes) if count is None else FALLBACK_CLASSES
+        selections.append(_unranked(index, queries, row, shots[:count], most))
     return selections
 
 
-def _unranked(queries: Queries, row: int, shots: list[Shot]) -> Selection:
+def _unranked(
+    index: ShotIndex, queries: Queries, row: int, shots: list[Shot], most: int
+) -> Selection:
+    """The shots' classes, and any of the `most` likeliest that is listed but has no example."""
     probabilities = queries.probabilities[row]
-    classes = sorted({class_ for _, class_ in shots}, key=lambda c: (-probabilities[c], c))
+    bare = index.without_examples(likeliest(probabilities, most))
+    classes = sorted(
+        {*bare, *(class_ for _, class_ in shots)}, key=lambda c: (-probabilities[c], c)
+    )
     return Selection(classes, shots, False)

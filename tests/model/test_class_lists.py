@@ -131,3 +131,9 @@ def test_a_link_never_bars_a_class_with_no_row():
     rows = Dataset.of(texts, {"thing": labels, "kind": kinds})
     model = from_list({"thing": [*NAMES, "screwdriver"]}, rows)
     assert Pipeline(model).run(["screwdriver"]).records(["pred"])[0]["thing_pred"] == "screwdriver"
+
+
+@pytest.mark.parametrize("strategy", ["conf", "all", "limit", "top-k", "nearest", "compact"])
+def test_a_prompt_offers_classes_that_have_no_example(bare, strategy):
+    [[[prompt]]] = Pipeline(bare).replace(strategy=strategy).prompts(["bananas"])
+    assert "banana" in prompt.replace("bananas", "")
