@@ -31,6 +31,7 @@ from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers.base import Progress, no_progress
 from shortlist.teaching.audit import audit
+from shortlist.teaching.review import Review
 
 _CHUNK_ROWS = 4_096
 
@@ -184,6 +185,10 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
             frame.index = X.index[frame.index]
         frame.attrs["summary"] = found.summary
         return frame
+
+    def review(self, X: Any, *, log: str | PathLike[str] | None = None) -> Review:
+        """A queue of these texts for a person to label. With a `log` file, it can be resumed."""
+        return Review(self._model, self._texts(X), log)
 
     def weigh(self, *, progress: Progress = no_progress) -> Self:
         """Learn the LLM's weight now, and keep it for `save`. See `weighings_`."""

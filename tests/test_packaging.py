@@ -13,4 +13,5 @@ def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(tmp_path):
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
     files = [path for path in (ROOT / "shortlist").rglob("*") if path.is_file()]
     assert names == {path.relative_to(ROOT).as_posix() for path in files if path.suffix != ".pyc"}
+    assert "shortlist/web/static/review.html" in names
     assert {"shortlist/py.typed", "shortlist/templates/single.jinja"} <= names

@@ -19,6 +19,7 @@ from shortlist.cli.explain import explain
 from shortlist.cli.fit import calibrate, fit, weigh
 from shortlist.cli.guard import guarded
 from shortlist.cli.options import switch
+from shortlist.cli.review import review
 from shortlist.cli.serve import serve
 from shortlist.process import rare_collections
 
@@ -31,7 +32,19 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, fit, classify, evaluate, explain, weigh, calibrate, audit, compare, serve):
+for command in (
+    demo,
+    fit,
+    classify,
+    evaluate,
+    explain,
+    weigh,
+    calibrate,
+    review,
+    audit,
+    compare,
+    serve,
+):
     app.command()(guarded(command))
 
 data = typer.Typer(help="Download a public data set.", no_args_is_help=True)

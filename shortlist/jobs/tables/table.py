@@ -14,6 +14,7 @@ from shortlist.jobs.tables.header import NUMBER_OR_DATE, Header, Numbered, fold,
 
 Row = Sequence[Any]
 Sink = Callable[[pd.DataFrame], None]
+Layout = Callable[[Any, Any], None]  # styles an XlsxWriter workbook and its first sheet
 
 
 @dataclass

@@ -18,7 +18,7 @@ from shortlist.errors import ShortlistError
 from shortlist.files import atomic_path
 from shortlist.jobs.tables.formulas import guard
 from shortlist.jobs.tables.reading import DELIMITERS, JSON_LINES
-from shortlist.jobs.tables.table import Sink, Table
+from shortlist.jobs.tables.table import Layout, Sink, Table
 
 
 @dataclass
@@ -40,7 +40,9 @@ class TableWriter:
 
 
 @contextmanager
-def write_table(path: str | os.PathLike[str], like: Table | None = None) -> Iterator[TableWriter]:
+def write_table(
+    path: str | os.PathLike[str], like: Table | None = None, layout: Layout | None = None
+) -> Iterator[TableWriter]:
     """Write the format that the extension names, or CSV to standard output for `-`.
 
     Nothing appears until the block ends without an error, and a path that cannot be written is
@@ -60,7 +62,7 @@ def write_table(path: str | os.PathLike[str], like: Table | None = None) -> Iter
         from shortlist.jobs.tables.xlsx import check_sheet_rows, xlsx_sink
 
         check_sheet_rows(like.n_rows if like else 0)
-        sink: Callable[..., AbstractContextManager[Sink]] = xlsx_sink
+        sink: Callable[..., AbstractContextManager[Sink]] = partial(xlsx_sink, layout=layout)
     elif suffix == ".parquet":
         from shortlist.jobs.tables.parquet import parquet_sink
 

@@ -12,7 +12,7 @@ import xlsxwriter
 
 from shortlist.data.cells import as_text, encodable, plain_rows
 from shortlist.errors import ShortlistError
-from shortlist.jobs.tables.table import Sink
+from shortlist.jobs.tables.table import Layout, Sink
 
 MAX_SHEET_ROWS = 1_048_575  # Below the header.
 MAX_CELL_CHARS = 32_767
@@ -34,7 +34,7 @@ def check_sheet_rows(n_rows: int) -> None:
 
 
 @contextmanager
-def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Sink]:
+def xlsx_sink(path: Path, columns: list[str], layout: Layout | None = None) -> Iterator[Sink]:
     options = {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
     book = xlsxwriter.Workbook(path, options)
     sheet = book.add_worksheet()
@@ -42,7 +42,9 @@ def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Sink]:
     formats = {kind: book.add_format({"num_format": code}) for kind, code in _DATE_FORMATS.items()}
     for column, name in enumerate(columns):
         sheet.set_column(column, column, 20)  # At the default width a date shows as ####.
-        _write_text(sheet, 0, column, name, name)
+        write_text(sheet, 0, column, name, name)
+    if layout:
+        layout(book, sheet)
     row = 0
 
     def write(frame: pd.DataFrame) -> None:
@@ -59,7 +61,7 @@ def xlsx_sink(path: Path, columns: list[str]) -> Iterator[Sink]:
                     kind = next(kind for kind in formats if isinstance(value, kind))
                     sheet.write_datetime(row, column, value, formats[kind])
                 elif text := as_text(value):
-                    _write_text(sheet, row, column, text, columns[column])
+                    write_text(sheet, row, column, text, columns[column])
 
     try:
         yield write
@@ -77,7 +79,7 @@ def _is_sheet_date(value: Any) -> bool:
     return value.year > 1900 if isinstance(value, date) else isinstance(value, time | timedelta)
 
 
-def _write_text(sheet: Any, row: int, column: int, text: str, column_name: str) -> None:
+def write_text(sheet: Any, row: int, column: int, text: str, column_name: str) -> None:
     text = encodable(text)
     length = len(text.encode("utf-16-le")) // 2  # As Excel counts.
     if length > MAX_CELL_CHARS:
