@@ -51,7 +51,7 @@ def test_a_workbook_is_filled_in_and_the_next_goes_on_from_it(files, tmp_path):
     assert "is not replaced" in refusal.stderr
 
     model = fit("--corrections", first)
-    assert load_model(model).tasks[0].calibration.rows == 20
+    assert load_model(model).tasks[0].calibration.rows == 20 + 1  # one is the training file's
     shortlist("review", model, texts, "--sheet", 999, "-o", second)
     assert sorted([*read(first)["text"], *read(second)["text"]]) == sorted(TEXTS)
     assert sorted(map(int, filter(None, read(second)["random_draw"]))) == list(range(1, 31))
