@@ -133,18 +133,23 @@ def throughput(options):
 def lone(options):
     """One text at a time: `classify` in this process, and a request, in turn."""
     model, texts = fitted(options), new_texts()
-    clf, seconds = load(model), defaultdict(list)
+    clf, seconds, cpu = load(model), defaultdict(list), Counter()
 
-    async def in_turn(url):
+    async def in_turn(process, url):
         async with client() as session:
-            for text in itertools.islice(texts, 520):
+            clf.classify(["opens the encoder"])
+            cpu["serve"] -= sum(process.cpu_times()[:2])
+            for text in itertools.islice(texts, 500):
+                cpu["python"] -= time.process_time()
                 seconds["python"].append(timed(clf.classify, [text])[1])
+                cpu["python"] += time.process_time()
                 seconds["serve"].append((await post(session, url, text))[2])
+            cpu["serve"] += sum(process.cpu_times()[:2])
 
-    with shortlist_serve(model) as (_, url):
-        asyncio.run(in_turn(url))
+    with shortlist_serve(model) as server:
+        asyncio.run(in_turn(*server))
     for name, own in seconds.items():
-        show(way=name, **milliseconds(own[20:]))
+        show(way=name, **milliseconds(own), cpu_ms_a_request=1000 * cpu[name] / len(own))
 
 
 def soak(options):

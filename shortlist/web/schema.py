@@ -11,12 +11,17 @@ from shortlist.data.limits import MAX_TEXT_CHARS
 from shortlist.data.texts import Text, as_text
 from shortlist.errors import ShortlistError, option_name
 from shortlist.options import ServiceLimits
+from shortlist.pipeline.pipeline import Pipeline
+from shortlist.pipeline.result import fields_of
 
 _Label = str | int | float | bool
 _FIELD_TYPES: dict[str, Any] = {
     "pred": _Label | list[_Label] | None,
     "confidence": float | None,
     "set": list[_Label],
+    "top": list[_Label],
+    "code": str | list[str | None] | None,
+    "answer": _Label | None,
     "review": bool,
     **dict.fromkeys(["source", "failure", "reason", "checked"], str),
 }
@@ -65,10 +70,14 @@ class TextReader:
 
 
 def classify_operation(
-    tasks: Sequence[str], fields: Sequence[str], limits: ServiceLimits, reader: TextReader
+    pipeline: Pipeline, fields: Sequence[str], limits: ServiceLimits, reader: TextReader
 ) -> dict[str, Any]:
     """The arguments that describe the route to FastAPI."""
-    columns = {f"{task}_{name}": _FIELD_TYPES.get(name, Any) for task in tasks for name in fields}
+    columns = {
+        f"{task.name}_{name}": _FIELD_TYPES.get(name, Any)
+        for task in pipeline.model.tasks
+        for name in fields_of(task, pipeline.options, fields)
+    }
     # Numbered, since a task's name need not be one that Python takes.
     declared: dict[str, Any] = {
         f"column{number}": (kind, Field(alias=name))

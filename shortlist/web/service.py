@@ -90,11 +90,10 @@ def create_app(
         title="Shortlist", version=__version__, lifespan=lifespan, max_body_size=checked.max_bytes
     )
     guard, metrics = [server.requires_token(token)], ServiceMetrics(run)
-    tasks = [task.name for task in pipeline.model.tasks]
     reader = TextReader(pipeline.model.text_columns, checked.max_texts)
 
     @app.post(
-        "/v1/classify", dependencies=guard, **classify_operation(tasks, fields, checked, reader)
+        "/v1/classify", dependencies=guard, **classify_operation(pipeline, fields, checked, reader)
     )
     async def classify(request: Request) -> Response:
         """A row for each text, in order, as `shortlist classify` writes it."""

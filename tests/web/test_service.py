@@ -67,6 +67,11 @@ def metrics(client):
     }
 
 
+def conform(answered, schema):
+    jsonschema.validate({"rows": answered}, schema | {"$ref": "#/components/schemas/ClassifyReply"})
+    assert list(answered[0]) == schema["components"]["schemas"]["Row"]["required"]
+
+
 def soon(condition):
     end = time.monotonic() + 30
     while not condition():
@@ -82,17 +87,26 @@ def on(server, model, **parameters):
     return load(model, llm="openai:scripted", base_url=server.url, **EVERY_REPLY, **parameters)
 
 
-def test_clients_at_once_get_the_rows_of_the_command_line(model, tmp_path):
+def test_clients_at_once_get_the_rows_of_the_command_line(tmp_path):
+    listed = [(label, f"group {n % 3}", f"0{n}") for n, label in enumerate(sorted(set(LABELS)))]
+    classes = cli.write_csv(tmp_path / "classes.csv", ["label", "parent", "code"], listed)
+    train = cli.write_csv(tmp_path / "t.csv", ["text", "label"], zip(TEXTS, LABELS, strict=True))
+    fitting = ["--label", "label", "--classes", classes, "--scorer", "lexical"]
+    cli.shortlist("fit", train, *fitting, "-o", model := tmp_path / "model")
     texts = [*NEW[:60], "", "  padded \n", "日本語 😀"]
     source = cli.write_csv(tmp_path / "in.csv", ["id", "text"], enumerate(texts))
-    options = ["--text", "text", "--details", "--evidence", "--max-error", 0.2]
+    options = ["--details", "--evidence", "--max-error", 0.2, "--top", 3, "--back-off"]
     cli.shortlist("classify", model, source, "-o", tmp_path / "out.jsonl", *options)
     lines = map(json.loads, (tmp_path / "out.jsonl").read_text("utf-8").splitlines())
     written = [{name: row[name] for name in row if name.startswith("label_")} for row in lines]
-    with served(load(model, max_error=0.2), details=True, evidence=True) as client:
+    assert {"label_code", "label_top", "label_answer"} < set(written[0])
+    with served(
+        load(model, max_error=0.2, top=3, back_off=True), details=True, evidence=True
+    ) as client:
         with ThreadPoolExecutor(16) as pool:
             assert [row for [row] in pool.map(partial(rows, client), texts)] == written
         assert rows(client, *texts) == written and rows(client) == []
+        conform(written, client.get("/openapi.json").json())
         assert metrics(client)["rows_total",] == 2 * len(texts)
 
 
@@ -109,8 +123,7 @@ def test_rows_with_and_without_replies_reach_their_own_callers(model, multi_labe
         replies = list(pool.map(lambda own: rows(client, *own), calls))
         schema = client.get("/openapi.json").json()
     assert [row for own in replies for row in own] == expected
-    reply_schema = schema | {"$ref": "#/components/schemas/ClassifyReply"}
-    jsonschema.validate({"rows": expected}, reply_schema)
+    conform(expected, schema)
 
 
 def test_a_text_of_several_columns_comes_as_an_object():
@@ -272,6 +285,8 @@ def test_bad_settings_are_named(model):
         assert "in use" in cli.shortlist("serve", model, "--port", port, status=2).output
     refused = cli.shortlist("serve", model, "--port", 0, "--max-queue", 0, status=2)
     assert "--max-queue must be" in refused.output
+    batch = ["--llm", "openai:any", "--base-url", f"http://127.0.0.1:{port}/v1", "--batch"]
+    assert "batches" in cli.shortlist("serve", model, "--port", 0, *batch, status=2).output
     with pytest.raises(ShortlistError, match="token"):
         create_app(load(model), "")
 
