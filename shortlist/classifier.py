@@ -23,7 +23,7 @@ from shortlist.model.calibrating import calibrate
 from shortlist.model.file import save_model
 from shortlist.model.model import Model, batches
 from shortlist.model.training import fit
-from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions
+from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions, TeachOptions
 from shortlist.pipeline.estimate import Estimate
 from shortlist.pipeline.pipeline import Pipeline, Run, llm_options_of, load_with, open_llm
 from shortlist.pipeline.result import DETAILS, ROW, Result
@@ -32,6 +32,7 @@ from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers.base import Progress, no_progress
 from shortlist.teaching.audit import audit
 from shortlist.teaching.review import Review
+from shortlist.teaching.teach import teach
 
 _CHUNK_ROWS = 4_096
 
@@ -158,8 +159,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
                 labels = next(iter(pair.labels.values())) if pair.multi_label else pair.labels
                 further[name] = replace(rows.like(pair.texts, labels), origins=pair.origins)
                 continue
-            if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
-                raise ShortlistError(f"{name} must be a pair: (texts, labels).")
+            pair = _pair(name, pair)
             further[name] = pair and rows.like(*pair)
         return self._adopt(fit(rows, options, progress=progress, **further), warn=True)
 
@@ -172,6 +172,25 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         rows = None if X is None and y is None else self._model.rows(X, y)
         of_sets = {name: getattr(self, name) for name in SET_OPTIONS}
         return self._adopt(calibrate(self._model, rows, window=window, **of_sets), warn=True)
+
+    def teach(
+        self,
+        X: Any,
+        *,
+        corrections: tuple[Any, Any] | None = None,
+        questions: int = TeachOptions.questions,
+        progress: Progress = no_progress,
+    ) -> Self:
+        """Learn from unlabelled texts, and from `llm`'s answers about those that teach most.
+
+        `questions` caps the LLM's calls, and `corrections` are (texts, labels). What earlier calls
+        taught is kept. `teaching_` says what was learnt, and what it cost.
+        """
+        options, pair = TeachOptions(questions), _pair("corrections", corrections)
+        fixed = pair and self._model.rows(*pair)
+        taught = teach(self.pipeline(), self._texts(X), fixed, options, progress)
+        self.teaching_ = taught.summary
+        return self._adopt(taught.model, warn=True)
 
     def audit(self, X: Any, y: Any, *, progress: Progress = no_progress) -> pd.DataFrame:
         """The rows whose label is probably wrong, likeliest error first. It needs no `fit`.
@@ -379,6 +398,12 @@ class _Pipelines:
             if key not in self._kept or self._kept[key].model is not model:
                 self._kept[key] = Pipeline(model, options, None if spec is None else self._llm)
             return self._kept[key]
+
+
+def _pair(name: str, pair: Any) -> Any:
+    if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
+        raise ShortlistError(f"{name} must be a pair: (texts, labels).")
+    return pair
 
 
 def _one_or_all(by_task: list[Any]) -> Any:

@@ -319,3 +319,16 @@ class ServiceLimits(Options):
     max_texts: int = _limit(1_000, "The most texts in a request.")
     max_queue: int = _limit(4_000, "The most texts that wait for the scorer, or for the LLM.")
     max_wait: float = _limit(60, "How long a request waits for the LLM.", "SECONDS", float)
+
+
+@dataclass(frozen=True)
+class TeachOptions(Options):
+    """How a model learns from unlabelled texts."""
+
+    questions: int = option(
+        500,
+        "The most questions to an LLM, those that test it included.",
+        "N",
+        kind=int,
+        check=number(whole=True, zero=True),
+    )

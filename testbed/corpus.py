@@ -72,3 +72,10 @@ def at_random(seed):
         return str(generator.choice(classes_of(prompt)))
 
     return Scripted(pick)
+
+
+def named(rows, classes=8, seed=0, signal=0.6, tail=0.0):
+    """As `corpus`, but a class's name is two of its six words. Also gives the names."""
+    texts, labels = corpus(rows, classes, seed, signal, tail)
+    names = [f"{word(f'{number}/0')} {word(f'{number}/1')}" for number in range(classes)]
+    return texts, [names[int(label[1:])] for label in labels], names

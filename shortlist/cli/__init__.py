@@ -21,6 +21,7 @@ from shortlist.cli.guard import guarded
 from shortlist.cli.options import switch
 from shortlist.cli.review import review
 from shortlist.cli.serve import serve
+from shortlist.cli.teach import teach
 from shortlist.process import rare_collections
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ app = typer.Typer(
 for command in (
     demo,
     fit,
+    teach,
     classify,
     evaluate,
     explain,

@@ -10,6 +10,7 @@ import typer
 
 from shortlist.cli.guard import warn
 from shortlist.cli.options import (
+    CorrectionsOption,
     JsonOption,
     LabelOption,
     ModelArgument,
@@ -49,9 +50,7 @@ def fit(
     text: TrainingText = None,
     output: ModelOutput,
     fit_options: dict[str, Any],
-    corrections: Annotated[
-        Several, described("FILE", "An output with filled `L_checked` cells (repeatable).")
-    ] = None,
+    corrections: CorrectionsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
     calibration: Annotated[
@@ -79,7 +78,7 @@ def fit(
     dated = [date] if date else []
     inputs = [train, calibration, fit_options.get("descriptions"), *(corrections or ())]
     inputs += class_files(lists, tasks).values()
-    with _model_output(output, inputs, overwrite) as save, show_progress() as progress:
+    with model_output(output, inputs, overwrite) as save, show_progress() as progress:
         options = FitOptions(**fit_parameters(fit_options, tasks))
         rows = replace(Dataset.empty(tasks, options.multi_label), text_columns=text or [])
         if train:
@@ -129,7 +128,7 @@ def calibrate(
     from shortlist.model.coverage import coverage_requests
     from shortlist.model.file import load_model
 
-    with _model_output(output, [model, labelled], overwrite) as save:
+    with model_output(output, [model, labelled], overwrite) as save:
         old, rows = load_model(model, **encoder_options), None
         names = [task.name for task in old.tasks]
         own = coverage_requests(old.options.coverage, names)
@@ -156,7 +155,7 @@ def weigh(
     from shortlist.pipeline.pipeline import Pipeline
 
     inputs = [model, parameters.get("template")]
-    with _model_output(output, inputs, overwrite) as save, show_progress() as progress:
+    with model_output(output, inputs, overwrite) as save, show_progress() as progress:
         pipeline = Pipeline.load(model, **parameters)
         save(replace(pipeline.weighed_model(progress), prompt_options=pipeline.options.saved()))
     tasks = {name: {"weighing": own} for name, own in pipeline.weighing_summaries().items()}
@@ -167,7 +166,7 @@ def weigh(
 
 
 @contextmanager
-def _model_output(
+def model_output(
     output: Path, inputs: Iterable[Any], overwrite: bool
 ) -> Iterator[Callable[[Any], None]]:
     """Refuse a bad output path before the slow work, and give the function that saves a model."""

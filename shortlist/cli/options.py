@@ -43,6 +43,9 @@ _TEXT = "The text column; repeat it for several."
 TrainingText = Annotated[Several, described("COL", _TEXT)]
 TrainingLabel = Annotated[list[str], described("COL", "A label column; repeat it for several.")]
 TextOption = Annotated[Several, described("COL", f"{_TEXT} Default: the model's.")]
+CorrectionsOption = Annotated[
+    Several, described("FILE", "An output with filled `L_checked` cells (repeatable).")
+]
 LabelOption = Annotated[Several, described("COL", "A label column. Default: the model's.")]
 
 
@@ -98,10 +101,10 @@ def with_encoder_options(command: Command) -> Command:
     return with_flags(command, [EncoderOptions], "encoder_options", dict)
 
 
-def with_llm_options(command: Command) -> Command:
+def with_llm_options(command: Command, without: Sequence[str] = ()) -> Command:
     """Add the LLM and prompt flags. The command's `parameters` gets those given, for `load`."""
     groups = [_WhichLLM, LLMOptions, PromptOptions, EncoderOptions]
-    return with_flags(command, groups, "parameters", _load_parameters)
+    return with_flags(command, groups, "parameters", _load_parameters, without)
 
 
 def with_flags(

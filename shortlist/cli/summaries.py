@@ -138,7 +138,10 @@ def print_messages(summary: Mapping[str, Any]) -> None:
     warn(*summary["warnings"])
 
 
-def print_estimate(estimate: Mapping[str, Any]) -> None:
+def print_estimate(
+    estimate: Mapping[str, Any],
+    why_a_range: str = "The LLM's weight decides where in each range the job falls.",
+) -> None:
     def span(key: str, spell: Callable[[Any], str] = "{:,}".format) -> str:
         return " to ".join(dict.fromkeys(map(spell, estimate[key])))
 
@@ -159,7 +162,7 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
         console=out,
     )
     if estimate["calls"][0] != estimate["calls"][1]:
-        say("The LLM's weight decides where in each range the job falls.", console=out)
+        say(why_a_range, console=out)
     if estimate["sample_prompt"]:
         say("\nThe first prompt", "bold", out)
         say(estimate["sample_prompt"], console=out)

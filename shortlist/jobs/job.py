@@ -110,7 +110,7 @@ class Job:
             run = stack.enter_context(self.pipeline.start(progress))
             stack.enter_context(run.batched(self._rehearse))
             if self.table.n_rows:
-                run.prepare()
+                run.prepare(texts=next(self.chunks())[1])
             if "evidence" in self.fields:
                 progress("Fitting evidence", 0, len(self.tasks))
                 progress("Fitting evidence", len(self.pipeline.model.evidence), len(self.tasks))

@@ -98,21 +98,27 @@ class CompactAsker(Asker):
             shown = wanted[rows] | task.predict(probabilities)
             shown[:, [] if (none := getattr(task, "none", None)) is None else none] = False
             return ranked_members(probabilities, shown)
-        cap = min(int(np.clip(math.ceil(math.sqrt(len(task.classes))), *_CAPS)), len(task.classes))
+        cap, fewest = (
+            int(np.clip(math.ceil(math.sqrt(len(task.classes))), *_CAPS)),
+            _FEWEST_CANDIDATES,
+        )
+        if not len(task.tuning.rows):  # No labelled row has shown what the probabilities are worth.
+            cap = fewest = _CAPS[1]
+        cap = min(cap, len(task.classes))
         ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :cap]
         top = np.take_along_axis(probabilities, ranked, axis=1)
-        needed = (np.cumsum(top, axis=1) - top < _MASS) | (np.arange(cap) < _FEWEST_CANDIDATES)
+        needed = (np.cumsum(top, axis=1) - top < _MASS) | (np.arange(cap) < fewest)
         needed |= np.take_along_axis(queries.sets[rows], ranked, axis=1)
         return [own[keep].tolist() for own, keep in zip(ranked, needed & (top > 0), strict=True)]
 
     def _nearest(self, similarity: np.ndarray, numbers: list[int]) -> list[int]:
         """Training rows that have a label for one of these tasks, nearest first."""
+        allowed = np.any([self.prompters[number].can_be_shot for number in numbers], axis=0)
+        similarity = np.where(allowed, similarity, -np.inf)
         count = min(_NEAREST_SEARCHED, len(similarity))
         near = np.argpartition(-similarity, count - 1)[:count] if count else np.zeros(0, int)
         near = near[np.lexsort((near, -similarity[near]))]
         rows = self.model.pool[near[similarity[near] > -np.inf]]
-        ys = [self.model.tasks[number].y[rows] for number in numbers]
-        rows = rows if ys[0].ndim == 2 else rows[np.max(ys, axis=0) >= 0]
         distinct = np.unique(self.model.groups[rows], return_index=True)[1]
         return rows[np.sort(distinct)][:_SHOTS].tolist()
 

@@ -28,6 +28,7 @@ from shortlist.pipeline.estimate import Bill, Estimate
 from shortlist.pipeline.fusion import FINAL, Fusion
 from shortlist.pipeline.prompter import RowQuestion
 from shortlist.pipeline.result import Result, TaskResult
+from shortlist.pipeline.screening import Screener
 from shortlist.pipeline.summary import Summary, Tally, summarise
 from shortlist.pipeline.trust import ChangeDetector
 from shortlist.pipeline.weighing import Weigher, Weighing, weight_key
@@ -50,6 +51,7 @@ PARAMETERS = (
 
 # For each task, questions with their replies to come.
 Pending = list[list[tuple[RowQuestion, Future[Reply]]]]
+Judge = Weigher | Screener
 
 
 def llm_options_of(parameters: Mapping[str, Any]) -> LLMOptions:
@@ -65,6 +67,11 @@ def open_llm(spec: Any, options: LLMOptions) -> "LLM | None":
     from shortlist.llm.client import LLM
 
     return spec if isinstance(spec, LLM) else LLM(spec, options)
+
+
+def questions_of(judge: Judge) -> list[RowQuestion]:
+    """All that it may ask, in order."""
+    return [parts[0][1] for parts in islice(judge.questions(offline=True), judge.most_calls)]
 
 
 def load_with(path: str | PathLike[str], parameters: Mapping[str, Any]) -> Model:
@@ -250,24 +257,26 @@ class Pipeline:
         units = self.asker.units if self.fuses else []
         return [unit for unit in units if any(tasks[number].name not in known for number in unit)]
 
-    def weighing_questions(self, unit: list[int]) -> list[RowQuestion]:
-        """All that weighing may ask, in order."""
-        calls = islice(Weigher(self.asker, unit).questions(offline=True), self.asker.looks[-1][0])
-        return [parts[0][1] for parts in calls]
+    def judge(self, unit: list[int], texts: Sequence[str] = ()) -> Judge:
+        """What weighs the LLM on these tasks or, with no labelled row, screens it on `texts`."""
+        if any(len(self.model.tasks[number].tuning.rows) for number in unit):
+            return Weigher(self.asker, unit)
+        return Screener(self.asker, unit, texts)
 
     def estimate(self, chunks: Iterable[Sequence[str]]) -> Estimate:
         """What a job would ask and cost. Least and most differ until the LLM is weighed."""
-        units = self.unweighed()
+        units, chunks = self.unweighed(), iter(chunks)
+        first = next(chunks, [])
         least, most = Bill(self.llm, self.generation), Bill(self.llm, self.generation)
         for unit in units:
-            questions = self.weighing_questions(unit)
+            questions = questions_of(self.judge(unit, first))
             least.add(questions[: self.asker.looks[0][0]])
             most.add(questions)
         doubtful = {number for unit in units for number in unit if self.options.ask != "all"}
         weighing_calls = [least.calls, most.calls]
         held = self.model.calibration_rows.texts if self.options.max_error is not None else []
         rows, sample = -len(held), None
-        for texts in chain([held], chunks):
+        for texts in chain([held, first], chunks):
             rows += len(texts)
             for _, by_task in self.questions(texts, self.fusions(FINAL), look_up=texts is not held):
                 for number, questions in enumerate(by_task):
@@ -315,14 +324,17 @@ class Run:
 
         return collected([self._session], rehearse, self._progress)
 
-    def prepare(self, config: Any = None, again: bool = False) -> None:
-        """Weigh the LLM and certify the error bound, where that has not been done, or `again`."""
+    def prepare(self, config: Any = None, again: bool = False, texts: Sequence[str] = ()) -> None:
+        """Weigh the LLM and certify the error bound, where that has not been done, or `again`.
+
+        `texts` are the job's first. A model with no labelled rows screens the LLM on them.
+        """
         pipeline, max_error = self.pipeline, self.pipeline.options.max_error
-        with self.batched(lambda run: run.prepare(again=again)), pipeline.preparing:
+        with self.batched(lambda run: run.prepare(None, again, texts)), pipeline.preparing:
             before, units = self.usage.calls, pipeline.unweighed()
             generation = pipeline.generation + again
             for unit in pipeline.asker.units if again else units:
-                self._weigh(unit, generation, config)
+                self.weigh(unit, pipeline.judge(unit, texts), generation, config)
             self._weighing_calls += self.usage.calls - before
             if again:
                 pipeline.certificates, pipeline.detectors = {}, {}
@@ -341,7 +353,7 @@ class Run:
         """`configs` holds a LangChain config for each text."""
         with self.batched(lambda run: run.classify(texts, prepare=prepare)):
             if texts and prepare:
-                self.prepare(configs[0] if configs else None)
+                self.prepare(configs[0] if configs else None, texts=texts)
             return self._decide(texts, self._ask(texts, configs, self.tally), self.tally)
 
     def stream(self, chunks: Iterable[Sequence[str]]) -> Iterator[Result]:
@@ -350,7 +362,7 @@ class Run:
         with self.batched(lambda run: deque(run.stream(chunks), 0)):
             for texts in chunks:
                 if texts:
-                    self.prepare()
+                    self.prepare(texts=texts)
                 started = texts, self._ask(texts, None, self.tally)
                 if waiting:
                     yield self._decide(*waiting, self.tally)
@@ -437,7 +449,7 @@ class Run:
                     f"{pipeline.llm.name} no longer answers as it did when it was weighed. Its "
                     "model may have changed, so it is weighed again."
                 )
-                self.prepare(again=True)
+                self.prepare(again=True, texts=[t for scored, _ in heard for t in scored.texts])
 
     def _alarms(self, scored: Scored, by_task: list[list[Exchange]]) -> bool:
         pipeline = self.pipeline
@@ -455,14 +467,14 @@ class Run:
                         return True
         return False
 
-    def _weigh(self, unit: list[int], generation: int, config: Any) -> None:
+    def weigh(self, unit: list[int], judge: Judge, generation: int = 0, config: Any = None) -> None:
         pipeline, llm, done = self.pipeline, self.pipeline.llm, 0
         assert llm is not None
         names = [pipeline.model.tasks[number].name for number in unit]
-        step, most = f"Weighing {llm.name} on {' and '.join(names)}", pipeline.asker.looks[-1][0]
+        step, most = f"{judge.doing} {llm.name} on {' and '.join(names)}", judge.most_calls
         bill = Bill(llm, generation)
-        bill.add(pipeline.weighing_questions(unit))
-        logger.warning("%s: at most %s, on training rows, once.", step, bill.in_words())
+        bill.add(questions_of(judge))
+        logger.warning("%s: at most %s, %s.", step, bill.in_words(), judge.rows_used)
 
         def ask(questions: list[RowQuestion]) -> list[Reply]:
             nonlocal done
@@ -472,7 +484,7 @@ class Run:
                 self._progress(step, done := done + 1, most)
             return [future.result() for future in futures]
 
-        found = Weigher(pipeline.asker, unit).weigh(ask)
+        found = judge.weigh(ask)
         self._progress(step, done, done)
         for number, name in zip(unit, names, strict=True):
             weighing = replace(found.get(number, Weighing()), generation=generation)

@@ -165,6 +165,10 @@ class Prompter(ABC):
             return False
         return (self._llm.count_tokens if self._llm else estimate_tokens)(prompt) > limit
 
+    @property
+    def can_be_shot(self) -> np.ndarray:
+        return self._index.allowed
+
     def excerpt(self, row: int) -> str:
         """As much of a training text as a prompt shows."""
         if row not in self._excerpts:

@@ -49,6 +49,7 @@ class Weighing:
     rule: str = "evidence"
     agreement: float = 0.5  # the share of picks that followed the scorer's odds
     generation: int = 0  # how often the LLM was seen to change, and weighed again
+    agreed: int | None = None  # with the scorer's surest rows, if it was screened and not weighed
 
     @property
     def fusion(self) -> Fusion:
@@ -56,16 +57,20 @@ class Weighing:
 
     @property
     def spoilt(self) -> bool:
-        """By failures that may pass, so that it is not worth keeping."""
-        return bool(_MAY_PASS & set(self.failures))
+        """Not worth keeping: it had failures that may pass, or rests on one job's texts."""
+        return self.agreed is not None or bool(_MAY_PASS & set(self.failures))
 
     def summary(self, llm: str) -> dict[str, Any]:
         return asdict(self) | {"text": self._in_words(llm)}
 
     def _in_words(self, llm: str) -> str:
+        failed = ", ".join(f"{count} {kind}" for kind, count in self.failures.items())
+        if self.agreed is not None:
+            verdict = "so its picks count" if self.weight else "which is too few to trust it"
+            rows = f"{self.agreed} of the scorer's {self.questions} surest rows"
+            return f"{llm} agreed with {rows}{f' ({failed})' if failed else ''}, {verdict}."
         if not self.questions:
             return f"No training row is doubtful enough to weigh {llm} on, so it has no weight."
-        failed = ", ".join(f"{count} {kind}" for kind, count in self.failures.items())
         basis = f"on {self.questions} doubtful training rows" + (f" ({failed})" if failed else "")
         if not self.weight:
             return f"{llm} showed no gain over the scorer {basis}, so it earned no weight."
@@ -105,10 +110,13 @@ def weight_key(asker: Asker, number: int) -> str:
 class Weigher:
     """A sequential test of whether an LLM improves on the scorer. A unit's tasks share calls."""
 
+    doing, rows_used = "Weighing", "on training rows, once"
+
     def __init__(self, asker: Asker, unit: list[int]) -> None:
         self._asker, tunings = asker, [asker.model.tasks[number].tuning for number in unit]
         rows = np.concatenate([tuning.rows for tuning in tunings])
         self._rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+        self.most_calls = asker.looks[-1][0]
         self._tunings: dict[int, Tuning] = {}
         self._sets, self._wanted = dict[int, np.ndarray](), dict[int, np.ndarray]()
         for number, tuning in zip(unit, tunings, strict=True):

@@ -41,8 +41,12 @@ class ShotIndex:
         return self._members[class_]
 
     @cached_property
-    def _allowed(self) -> np.ndarray:
+    def allowed(self) -> np.ndarray:
+        """(pool,) bool: the rows that can be shown as examples."""
         by_person = self._origins < Origin.LLM
+        if self._y.ndim == 2:
+            has_new_label = (self._y & ~self._y[by_person].any(axis=0)).any(axis=1)
+            return by_person | ((self._origins == Origin.LLM) & has_new_label)
         stands_in = (self._origins == Origin.LLM) & ~np.isin(self._y, self._y[by_person])
         return (self._y >= 0) & (by_person | stands_in)
 
@@ -81,7 +85,7 @@ class ShotIndex:
 
     def nearest(self, similarity: np.ndarray, count: int) -> list[Shot]:
         """One query's best examples, whatever their class."""
-        similarity = np.where(self._allowed, similarity, -np.inf)
+        similarity = np.where(self.allowed, similarity, -np.inf)
         best = np.argsort(-similarity, kind="stable")[:count]
         best = best[similarity[best] > -np.inf]
         return list(zip(self._pool[best].tolist(), self._y[best].tolist(), strict=True))

@@ -15,6 +15,8 @@ Progress = Callable[[str, int, int], None]
 # A server's embeddings: a model's name and texts, to one vector a text.
 Embed = Callable[[str, Sequence[str]], np.ndarray]
 
+_LANDMARKS, _WIDTH = 1_000, 384  # of the Nyström approximation that gives any scorer vectors
+
 
 def no_progress(step: str, done: int, total: int) -> None:
     """The default: report nothing."""
@@ -93,6 +95,7 @@ class TrainingSet:
     cache: EmbeddingCache | None = None
     earlier: "Scorer | None" = None  # fitted on the same tasks; its work may be used again
     server: Embed | None = None
+    guessed: np.ndarray | None = None  # (rows,) bool: its label is an earlier scorer's own
 
     def tuning_rows(self) -> np.ndarray:
         return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
@@ -100,7 +103,9 @@ class TrainingSet:
     def take(self, rows: np.ndarray) -> "TrainingSet":
         texts, tunes = [self.texts[row] for row in rows], np.isin(rows, self.tuning_rows())
         targets = [replace(target, y=target.y[rows]) for target in self.targets]
-        return replace(self, texts=texts, targets=targets, groups=self.groups[rows], tunes=tunes)
+        guessed = None if self.guessed is None else self.guessed[rows]
+        own = replace(self, texts=texts, targets=targets, groups=self.groups[rows])
+        return replace(own, tunes=tunes, guessed=guessed)
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,13 @@ class Scorer(ABC):
     @abstractmethod
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
         """(texts, others), on the scale of `Scores.similarity`."""
+
+    def vectors(self, texts: Sequence[str], progress: Progress = no_progress) -> np.ndarray:
+        """(texts, width): the more alike two of these texts, the larger their vectors' cosine."""
+        landmarks = [texts[row] for row in range(0, len(texts), 1 + len(texts) // _LANDMARKS)]
+        values, axes = np.linalg.eigh(self.similarity(landmarks, landmarks))
+        kept = values > max(1e-6, values[-_WIDTH:][0] - 1e-6)
+        return self.similarity(texts, landmarks) @ (axes[:, kept] / np.sqrt(values[kept]))
 
     def connect(self, server: Embed) -> None:  # noqa: B027
         """Give a loaded scorer the server of its encoder, if it needs one."""

@@ -98,10 +98,17 @@ class Columns(Stored):
         return [own.encode(part, cache) for own, part in zip(self.features, columns, strict=True)]
 
     def signals(
-        self, encoded: list[Encoded], rows: slice, glossaries: Sequence[Glossary | None]
+        self,
+        encoded: list[Encoded],
+        rows: slice,
+        glossaries: Sequence[Glossary | None],
+        without: np.ndarray,
     ) -> tuple[list[Signals], np.ndarray]:
         """Each task's signals, and the similarity to the pool."""
-        found = [own.signals(part, rows) for own, part in zip(self.features, encoded, strict=True)]
+        found = [
+            own.signals(part, rows, without)
+            for own, part in zip(self.features, encoded, strict=True)
+        ]
         signals, similarities = zip(*found, strict=True)
         return self._together(signals, encoded, rows, glossaries), self._mean(
             similarities, encoded, rows

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
-from shortlist.scorers.base import Target, TrainingSet
+from shortlist.data.duplicates import text_key
+from shortlist.scorers.base import Stored, Target, TrainingSet, stored
 
 MAX_EXACT_EXAMPLES = 20_000  # a kernel matrix of 1.6 GB
 # Above that, examples × landmarks² is held to this, which keeps the time about level.
@@ -57,6 +59,39 @@ class Examples:
             held_rows,
             np.unique(of_rows[held_rows]),
         )
+
+
+@dataclass(frozen=True)
+class Guesses(Stored):
+    """Texts that train with a label of the scorer's own making. Each is scored without itself.
+
+    Otherwise it would be certain of its guess, and sets made for new texts would miss there.
+    """
+
+    hashes: np.ndarray | None = stored("hashes", default=None)  # sorted
+    landmarks: np.ndarray | None = stored("landmarks", default=None)
+
+    @classmethod
+    def of(cls, data: TrainingSet, examples: Examples) -> Self:
+        if data.guessed is None or not data.guessed.any():
+            return cls()
+        own = examples.of_rows
+        rows = np.flatnonzero(~np.isin(own, own[~data.guessed]) & (own < examples.n_landmarks))
+        texts = [data.texts[row] for row in rows.tolist()]
+        hashes, first = np.unique(_hashes(texts), return_index=True)
+        return cls(hashes, own[rows[first]]) if len(rows) else cls()
+
+    def landmarks_of(self, texts: Sequence[str]) -> np.ndarray:
+        """Each text's own, or -1."""
+        if self.hashes is None or self.landmarks is None:
+            return np.full(len(texts), -1)
+        hashes = _hashes(texts)
+        places = np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
+        return np.where(self.hashes[places] == hashes, self.landmarks[places], -1)
+
+
+def _hashes(texts: Sequence[str]) -> np.ndarray:
+    return pd.util.hash_array(np.array([text_key(text) for text in texts], dtype=object))
 
 
 def _merged(target: Target, group: np.ndarray) -> tuple[csr_array, np.ndarray]:

@@ -123,8 +123,13 @@ class Features(Stored):
         encode = self.encoder.encode if self.encoder else Encoded.without_encoder
         return encode(texts, cache, self.names.embeddings)
 
-    def signals(self, encoded: Encoded, rows: slice) -> tuple[list[Signals], np.ndarray]:
-        """Each task's signals, and the similarity to the pool."""
+    def signals(
+        self, encoded: Encoded, rows: slice, without: np.ndarray
+    ) -> tuple[list[Signals], np.ndarray]:
+        """Each task's signals, and the similarity to the pool.
+
+        `without` has for each of the rows its own landmark, if that is to be left out, or else -1.
+        """
         terms = self.vocabulary.terms(encoded.texts[rows])
         cosines = self.pool.cosines(terms, encoded.embeddings[rows])
         ridge_scores = [
@@ -132,6 +137,10 @@ class Features(Stored):
             for view, ridge, values in zip(_VIEWS, self.ridges, cosines, strict=False)
         ]
         similarity, likeness = _mean(cosines), self._likeness(terms, encoded, rows)
+        if len(own := np.flatnonzero(without >= 0)):
+            similarity[own, without[own]] = 0
+            for ridge, scores in zip(self.ridges, ridge_scores, strict=True):
+                scores[own] -= ridge.own_scores(without[own])
         return [
             layout.signals(ridge_scores, layout.nearest(similarity), likeness)
             for layout in self.layouts
@@ -179,16 +188,19 @@ class Features(Stored):
         task_of_column = np.repeat(np.arange(len(widths)), widths)
         coefficients = np.empty((n_landmarks, sum(widths)), np.float32)
         scores = np.empty((len(held), sum(widths)), np.float32)
-        for (_, multi_label), tasks in patterns.items():
+        own_parts = np.empty((n_landmarks, len(patterns)), np.float32)
+        solves = np.empty(sum(widths), np.int32)
+        for number, ((_, multi_label), tasks) in enumerate(patterns.items()):
             labels = hstack([examples.labels[task] for task in tasks], format="csr")
             columns, labelled = np.isin(task_of_column, tasks), examples.labelled[tasks[0]]
             penalty, tuning = view.penalty, (labelled & examples.tunes)[:n_landmarks]
             if factor := noise_factor(kernel, labels, tuning, penalty):
                 penalty *= factor * (_MULTI_LABEL_SMOOTHING if multi_label else 1)
-            coefficients[:, columns], scores[:, columns] = solve(
+            coefficients[:, columns], scores[:, columns], own_parts[:, number] = solve(
                 kernel, n_landmarks, labels, labelled, held, penalty
             )
-        self.ridges.append(Ridge.of(coefficients, view.dtype))
+            solves[columns] = number
+        self.ridges.append(Ridge.of(coefficients, view.dtype, own_parts, solves))
         return scores
 
 

@@ -22,6 +22,7 @@ _MAX_RELATED = 3
 _MIN_NETWORK_ROWS = 200
 _LOWEST_LOG = -60  # keeps a possible class's probability above 0 in float32
 _PLAUSIBLE = 0.2
+_GUESS_DAMPING = 0.6  # guesses agree with each other more than true labels do
 _RARITY_POWER = 0.35
 
 
@@ -63,6 +64,7 @@ class TuningExamples:
     counts: np.ndarray  # (classes,) examples in all of training
     rng: np.random.Generator
     listed: bool
+    guessed: float  # the share of the training rows
     rows: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -79,6 +81,7 @@ class TuningExamples:
             lowest[-1:] = 0, 0
         related = len(features) - len(prior)
         weights, bounds = np.array(prior + [0.2] * related), np.array(lowest + [0] * related)
+        weights /= 1 + _GUESS_DAMPING * self.guessed
         classes = np.flatnonzero(self.learnable)
         return listwise.fit_linear(features, self.truth, self.rows, classes, weights, bounds)
 
@@ -94,10 +97,13 @@ class Reranker:
         labels: Sequence[csr_array],
         examples: np.ndarray,
         rng: np.random.Generator,
+        guessed: float = 0,
     ) -> tuple[Self, list[np.ndarray]]:
         """`signals` are those of `examples`, each left out. Also gives their probabilities."""
         held = [
-            TuningExamples(own[examples].toarray(), own.count_nonzero(axis=0), rng, bool(s.listed))
+            TuningExamples(
+                own[examples].toarray(), own.count_nonzero(axis=0), rng, bool(s.listed), guessed
+            )
             for own, s in zip(labels, signals, strict=True)
         ]
         self, probabilities, typical = cls([]), {}, []

@@ -30,11 +30,14 @@ class Ridge(Stored):
 
     coefficients: np.ndarray = stored("coefficients")  # (landmarks, classes) whole numbers
     scales: np.ndarray = stored("scales")  # (classes,)
+    # (landmarks, solves): a landmark's coefficients times this are its part in its own scores.
+    own_parts: np.ndarray | None = stored("own_parts", default=None)
+    solves: np.ndarray | None = stored("solves", default=None)  # (classes,) the one behind each
 
     @classmethod
-    def of(cls, coefficients: np.ndarray, dtype: type) -> Self:
+    def of(cls, coefficients: np.ndarray, dtype: type, *own_parts: np.ndarray) -> Self:
         scales = np.maximum(np.linalg.norm(coefficients, axis=0), 1e-12) / _COEFFICIENT_NORM
-        return cls(np.rint(coefficients / scales).astype(dtype, order="C"), scales)
+        return cls(np.rint(coefficients / scales).astype(dtype, order="C"), scales, *own_parts)
 
     def scores(self, kernel: np.ndarray) -> np.ndarray:
         """Overwrites `kernel`."""
@@ -45,6 +48,12 @@ class Ridge(Stored):
         kernel *= 1 / steps
         products = np.rint(kernel, out=kernel).astype(dtype, copy=False) @ self.coefficients
         return products.astype(np.float32, copy=False) * steps * self.scales
+
+    def own_scores(self, landmarks: np.ndarray) -> np.ndarray:
+        """What leaving each of these landmarks out would take from its own scores."""
+        assert self.own_parts is not None
+        parts = self.own_parts[landmarks][:, self.solves]
+        return (self.coefficients[landmarks] * self.scales * parts).astype(np.float32)
 
     def state(self) -> State:
         return super().state() | {"coefficients": self.coefficients.astype(np.int16)}
@@ -78,17 +87,20 @@ def solve(
     labelled: np.ndarray,
     held: np.ndarray,
     penalty: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The landmarks' coefficients, and the scores of the `held` examples, each left out."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The landmarks' coefficients, the scores of the `held` examples, each left out, and a column
+    of `Ridge.own_parts`. That is 0 where there are too many examples for an exact solution."""
     rows = np.flatnonzero(labelled)
     coefficients = np.zeros((n_landmarks, labels.shape[1]), np.float32)
     scores = np.zeros((len(held), labels.shape[1]), np.float32)
+    own_parts = np.zeros(n_landmarks, np.float32)
     if not len(rows):
-        return coefficients, scores
+        return coefficients, scores, own_parts
     trained = labelled[held]
     if rows[-1] < n_landmarks:
         targets = labels[rows].toarray()
-        coefficients[rows], left_out = _exact(_square(kernel, rows), targets, penalty)
+        coefficients[rows], left_out, diagonal = _exact(_square(kernel, rows), targets, penalty)
+        own_parts[rows] = 1 / diagonal - penalty
         scores[trained] = left_out[np.searchsorted(rows, held[trained])]
     else:
         coefficients, scores[trained] = _nystrom(
@@ -96,15 +108,16 @@ def solve(
         )
     for block in _blocks(np.flatnonzero(~trained)):
         scores[block] = kernel(held[block]) @ coefficients
-    return coefficients, scores
+    return coefficients, scores, own_parts
 
 
 def _exact(
     matrix: np.ndarray, targets: np.ndarray, penalty: float
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     root = _inverse_root(matrix, penalty)
     coefficients = _times(root, _times(root, targets), transposed=True)
-    return coefficients, targets - coefficients / _squared_columns(root)[:, None]
+    diagonal = _squared_columns(root)  # of the inverse
+    return coefficients, targets - coefficients / diagonal[:, None], diagonal
 
 
 def _nystrom(

@@ -20,13 +20,15 @@ from shortlist.scorers.base import (
 from shortlist.scorers.hybrid.columns import Columns
 from shortlist.scorers.hybrid.encoder import SERVED, SentenceEncoder
 from shortlist.scorers.hybrid.encoder_files import EncoderSource
-from shortlist.scorers.hybrid.examples import Examples
+from shortlist.scorers.hybrid.examples import Examples, Guesses
 from shortlist.scorers.hybrid.features import Features
 from shortlist.scorers.hybrid.glossary import Glossary
 from shortlist.scorers.hybrid.language import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, other_languages
 from shortlist.scorers.hybrid.multilabel import LabelModel
 from shortlist.scorers.hybrid.ngrams import gather
 from shortlist.scorers.hybrid.reranker import Reranker, TaskRanker
+
+_BLOCK_TEXTS = 512
 
 
 class LexicalScorer(Scorer):
@@ -56,19 +58,26 @@ class LexicalScorer(Scorer):
         self._columns, signals, nearest = Columns.fit(
             data, examples, encoder, self._glossaries, progress
         )
-        self.passages = self._columns.passages
+        self.passages, self._guesses = self._columns.passages, Guesses.of(data, examples)
 
         progress("Calibrating", 0, 1)
         labels, held = examples.labels, examples.held
         single = [task for task, target in enumerate(data.targets) if not target.multi_label]
         self._label_models: list[LabelModel | None] = [None] * len(signals)
-        found = {}
+        found, guessed = (
+            {},
+            0 if data.guessed is None else data.guessed.sum() / max(len(data.texts), 1),
+        )
         with single_threaded_blas:
             for task in np.setdiff1d(range(len(signals)), single):
                 fitted = LabelModel.fit(signals[task], labels[task], held, rng)
                 self._label_models[task], found[task] = fitted
             self._reranker, ranked = Reranker.fit(
-                [signals[task] for task in single], [labels[task] for task in single], held, rng
+                [signals[task] for task in single],
+                [labels[task] for task in single],
+                held,
+                rng,
+                guessed,
             )
         progress("Calibrating", 1, 1)
         found.update(zip(single, ranked, strict=True))
@@ -78,12 +87,13 @@ class LexicalScorer(Scorer):
 
     def score(self, texts: Sequence[str]) -> Scores:
         def score_chunk(rows: slice) -> list[np.ndarray]:
-            signals, similarity = self._columns.signals(encoded, rows, self._glossaries)
+            signals, similarity = self._columns.signals(encoded, rows, self._glossaries, own[rows])
             tasks = list(zip(self._label_models, signals, strict=True))
             ranked = iter(self._reranker.probabilities([own for model, own in tasks if not model]))
             found = [model.probabilities(own) if model else next(ranked) for model, own in tasks]
             return [similarity, *found]
 
+        own = self._guesses.landmarks_of(texts)
         with single_threaded_blas:
             encoded = self._columns.encode(texts, self.cache)
             similarity, *probabilities = gather(score_chunk, encoded[-1].texts)
@@ -98,6 +108,7 @@ class LexicalScorer(Scorer):
     def state(self) -> State:
         return {
             "pool": self.pool,
+            "guesses": self._guesses.state(),
             "columns": self._columns.state(),
             "reranker": [task.state() for task in self._reranker.tasks],
             "label_models": [model and model.state() for model in self._label_models],
@@ -108,6 +119,7 @@ class LexicalScorer(Scorer):
     def from_state(cls, state: State) -> Self:
         self = cls()
         self.pool = state["pool"]
+        self._guesses = Guesses.from_state(state.get("guesses", {}))
         if "columns" in state:
             self._columns = Columns.from_state(state["columns"])
         else:  # format 1 read the start of the joined text
@@ -129,6 +141,14 @@ class HybridScorer(LexicalScorer):
 
     def __init__(self, encoder: str | None = None) -> None:
         self.encoder = encoder
+
+    def vectors(self, texts: Sequence[str], progress: Progress = no_progress) -> np.ndarray:
+        blocks = []
+        for start in range(0, len(texts), _BLOCK_TEXTS):
+            progress("Encoding", start, len(texts))
+            encoded = self._columns.encode(texts[start : start + _BLOCK_TEXTS], self.cache)
+            blocks.append(np.hstack([column.embeddings for column in encoded], dtype=np.float32))
+        return np.vstack(blocks)
 
     def connect(self, server: Embed) -> None:
         encoder = self._columns.features[0].encoder
