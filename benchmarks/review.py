@@ -21,11 +21,13 @@ from testbed.corpus import corpus, word
 
 
 def answer(review, labels, count, learn_every):
+    if review.waiting:
+        review.learn(quick=True)
     for number in range(1, count + 1):
         card = review.next()
         review.answer(card.row, labels[card.row])
         if number % learn_every == 0:
-            review.learn()
+            review.learn(quick=number < count)
 
 
 def outcome(model, texts, labels):

@@ -1,20 +1,19 @@
-"""One round of a review's slow work: learn from the answers, and plan the next rows."""
+"""The slow work of a review: which rows come next, and what is shown with them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from shortlist.data.corrections import KnownTexts
-from shortlist.model.model import Model, batches
-from shortlist.pipeline.pipeline import Pipeline
-from shortlist.teaching.decisions import Labels
+from shortlist.model.model import Model
+from shortlist.teaching.learning import Learner
 from shortlist.teaching.queue import Answers, Queue
 from shortlist.teaching.selection import doubts, most_teaching
 from shortlist.teaching.suggestions import Suggestion, suggest
 
-# A round scores at most this many rows, so that it takes no longer in a larger file.
+# A round looks at this many rows, so that it takes no longer in a larger file.
 WINDOW = 4_000
+_ROWS_A_WINDOW = 300  # once the queue has taken so many, another window is drawn
 _MOST_ALIKE = 5
 _ALIKE = 0.75
 
@@ -22,77 +21,70 @@ _ALIKE = 0.75
 @dataclass(frozen=True)
 class Plan:
     model: Model
+    answers: Answers  # those that it was made for
     rows: list[int]  # the most useful first, random rows among them
     last: bool  # it holds all rows that the queue has not yet wanted
     suggestions: dict[int, dict[str, Suggestion]]
     alike: dict[int, list[int]]
-    predictions: dict[int, Labels]  # for the random rows
-    doubtful: np.ndarray  # rows worth scoring again in the next round
 
 
-def plan(
-    model: Model, queue: Queue, answers: Answers, count: int, previous: Plan | None, page: bool
-) -> Plan:
-    """`count` rows. Only the `page` needs telling words, similar rows and random rows' labels.
+def window(queue: Queue, answers: Answers, seed: int, count: int = 0) -> np.ndarray:
+    """The rows that the queue has not yet wanted, or a sample in which repeats are likelier."""
+    rng = np.random.default_rng([seed, len(answers.wanted) // _ROWS_A_WINDOW])
+    lots = rng.exponential(size=len(queue.texts)) / np.maximum(queue.copies, 1)
+    rows = np.setdiff1d(queue.rows, list(answers.wanted))
+    return np.sort(rows[np.argsort(lots[rows])[: max(WINDOW, 2 * count)]])
 
-    Rows are chosen as if none were random, or the accuracy estimate would be biased.
-    """
-    texts, rng = queue.texts, np.random.default_rng([model.seed, len(answers.wanted)])
-    unwanted = np.setdiff1d(queue.rows, list(answers.wanted))
-    if queue.second_look:
-        window = unwanted[:count]
-    else:
-        # Half of a large file's window is kept, and half drawn anew, with repeats likelier.
-        lots = rng.exponential(size=len(unwanted)) / queue.copies[unwanted]
-        lots[np.isin(unwanted, previous.doubtful if previous else [])] = 0
-        window = np.sort(unwanted[np.argsort(lots)[: max(WINDOW, 2 * count)]])
-    doubt, labels = _doubts(model, [texts[row] for row in window])
-    doubt *= np.sqrt(queue.copies[window])  # an answer mends all of a text's repeats
-    compared = np.concatenate([window, np.array(list(answers.chosen), dtype=np.intp)])
 
-    def similarity(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-        one, other = ([texts[row] for row in compared[own]] for own in (some, others))
-        return model.scorer.scorer.similarity(one, other)
-
-    picks = np.arange(len(window))
-    if not queue.second_look:
-        answered = np.arange(len(window), len(compared))
-        padded = np.concatenate([doubt, np.zeros(len(answered))])
-        picks = most_teaching(padded, count, similarity, answered, int(rng.integers(2**31)))
-    rows, alike = window[picks].tolist(), {}
-    if page and rows and not queue.second_look:
-        for pick, closeness in zip(picks, similarity(picks, np.arange(len(window))), strict=True):
-            closeness[pick] = 0
-            close = np.flatnonzero((closeness >= _ALIKE) & (labels == labels[pick]).all(axis=1))
-            closest = close[np.argsort(-closeness[close])[:_MOST_ALIKE]]
-            alike[int(window[pick])] = window[closest].tolist()
+def plan_in_order(model: Model, queue: Queue, answers: Answers, count: int) -> Plan:
+    unwanted = np.setdiff1d(queue.rows, list(answers.wanted)).tolist()
+    rows = unwanted[:count]
+    suggestions = suggest(model, [queue.texts[row] for row in rows], words=False)
     return Plan(
-        model,
-        rows,
-        len(rows) == len(unwanted),
-        dict(zip(rows, suggest(model, [texts[row] for row in rows], page), strict=True)),
-        alike,
-        _predictions(model, texts, queue.random if page else []),
-        window[np.argsort(-doubt)[: WINDOW // 2]],
+        model, answers, rows, rows == unwanted, dict(zip(rows, suggestions, strict=True)), {}
     )
 
 
-def _doubts(model: Model, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Also each text's likeliest classes, (texts, tasks)."""
-    doubt, labels = [], []
-    for part in batches(texts):
-        probabilities = model.score(part, look_up=False).probabilities
-        doubt.append(doubts(probabilities, model.options.multi_label))
-        labels.append(np.column_stack([own.argmax(axis=1) for own in probabilities]))
-    return np.concatenate(doubt), np.vstack(labels)
+def plan(learner: Learner, queue: Queue, answers: Answers, count: int, page: bool) -> Plan:
+    """`count` rows. Only the `page` needs telling words and similar rows.
+
+    They are chosen as if no row were random, or the accuracy estimate would be biased.
+    """
+    model, unwanted = learner.model, set(queue.rows.tolist()) - answers.wanted
+    # Each of the learner's texts has a place, and a row if it is in the file and still unwanted.
+    row_at = np.array(
+        [row if row in unwanted else -1 for row in map(queue.row, learner.texts)], int
+    )
+    picks = np.zeros(0, dtype=np.intp)
+    if (is_open := row_at >= 0).any():
+        doubt = doubts(learner.probabilities, model.options.multi_label)
+        doubt *= np.where(is_open, np.sqrt(queue.copies[row_at]), np.nan)  # repeats are mended too
+        answered, similarity = np.flatnonzero(~learner.unlabelled), learner.neighbourhood.similarity
+        picks = most_teaching(doubt, count, similarity, answered, model.seed + len(answers.wanted))
+    rows = row_at[picks].tolist()
+    improved = [own[picks] for own in learner.probabilities]
+    suggestions = suggest(model, [queue.texts[row] for row in rows], page, improved)
+    # The model has a person's label for the other texts already, so they come last.
+    others = sorted(unwanted - set(rows))[: count - len(rows)] if len(rows) < count else []
+    suggestions += suggest(model, [queue.texts[row] for row in others], words=False)
+    alike = _alike(learner, picks, np.flatnonzero(is_open)) if page and rows else []
+    return Plan(
+        model,
+        answers,
+        rows + others,
+        len(rows + others) == len(unwanted),
+        dict(zip(rows + others, suggestions, strict=True)),
+        {row: row_at[places].tolist() for row, places in zip(rows, alike, strict=False)},
+    )
 
 
-def _predictions(model: Model, texts: Sequence[str], rows: list[int]) -> dict[int, Labels]:
-    """As in the output, but without looking up what a person has said."""
-    nothing = model.calibration_rows.take([])
-    pipeline = Pipeline(replace(model, known=KnownTexts(nothing, nothing))).replace(max_error=None)
-    found: dict[int, Labels] = {row: {} for row in rows}
-    for own in pipeline.run([texts[row] for row in rows]).tasks if rows else ():
-        for row, cell in zip(rows, own.task.decode(own.predictions, own.scored), strict=True):
-            found[row][own.task.name] = cell if own.task.multi_label else [cell]
+def _alike(learner: Learner, picks: np.ndarray, places: np.ndarray) -> Sequence[np.ndarray]:
+    """For each pick, the closest of `places` that have its likeliest classes."""
+    labels = np.column_stack([own.argmax(axis=1) for own in learner.probabilities])
+    texts = ([learner.texts[place] for place in own] for own in (picks, places))
+    found = []
+    for pick, closeness in zip(picks, learner.model.scorer.scorer.similarity(*texts), strict=True):
+        same = (labels[places] == labels[pick]).all(axis=1) & (places != pick)
+        close = np.flatnonzero(same & (closeness >= _ALIKE))
+        found.append(places[close[np.argsort(-closeness[close])[:_MOST_ALIKE]]])
     return found

@@ -17,10 +17,12 @@ from shortlist.errors import ShortlistError
 from shortlist.model.model import Model
 from shortlist.model.task import Task
 from shortlist.model.training import refit
+from shortlist.pipeline.pipeline import Pipeline
 from shortlist.scorers.base import EmbeddingCache, Progress, no_progress
-from shortlist.teaching.accuracy import Accuracy, remaining_accuracy
+from shortlist.teaching.accuracy import FEWEST_ROWS, Accuracy, remaining_accuracy
 from shortlist.teaching.decisions import Decision, DecisionLog, Labels
-from shortlist.teaching.planning import Plan, plan
+from shortlist.teaching.learning import Learner
+from shortlist.teaching.planning import Plan, plan, plan_in_order, window
 from shortlist.teaching.queue import Answers, Queue
 from shortlist.teaching.suggestions import Suggestion, suggest
 
@@ -58,9 +60,9 @@ class Review:
         self.model, self.texts, self.log = model, texts, DecisionLog(log)
         self.queue = Queue(model, texts, self.log, second_look)
         self.lock, self._learning = threading.RLock(), threading.Lock()
-        self._cache = model.scorer.scorer.cache = cache or EmbeddingCache(_CACHE_BYTES)
+        self._cache = cache or EmbeddingCache(_CACHE_BYTES)
         self._plan: Plan | None = None
-        self._learnt: dict[int, Labels] = {}
+        self._predictions: dict[int, Labels] = {}  # for the random rows
         # For a row that was shown: the random rows passed over before it, and those like it.
         self._hidden: dict[int, tuple[list[int], list[int]]] = {}
 
@@ -146,15 +148,24 @@ class Review:
     def due(self) -> bool:
         """It is time to learn."""
         with self.lock:
-            chosen = self.queue.answers().chosen
-            rows = chosen.keys() | self._learnt.keys()
-            changes = sum(chosen.get(row) != self._learnt.get(row) for row in rows)
+            chosen, learnt = self.queue.answers().chosen, self._plan and self._plan.answers.chosen
+            if learnt is None:
+                return True
+            changes = sum(chosen.get(row) != learnt.get(row) for row in chosen.keys() | learnt)
             few_left = len(self._upcoming(ANSWERS_BETWEEN_ROUNDS)) < ANSWERS_BETWEEN_ROUNDS
-            return changes >= ANSWERS_BETWEEN_ROUNDS or (few_left and not self._all_planned())
+            unmeasured = len(self._counted(self.queue.answers())) >= FEWEST_ROWS
+            return (
+                changes >= ANSWERS_BETWEEN_ROUNDS
+                or (few_left and not self._all_planned())
+                or (unmeasured and not self._predictions)
+            )
 
-    def learn(self) -> None:
-        """Fit again with the chosen rows' answers, and reorder the queue."""
-        self._round(_PLANNED_ROWS, page=True)
+    def learn(self, quick: bool = False) -> None:
+        """Learn from the chosen rows' answers, and reorder the queue.
+
+        `quick` finds no telling words or similar rows, and does not renew the accuracy.
+        """
+        self._round(_PLANNED_ROWS, page=not quick)
 
     def accuracy(self) -> dict[str, Accuracy | None]:
         """By task: the share of the unanswered texts that the model labels rightly, as last learnt.
@@ -163,12 +174,11 @@ class Review:
         wanted. Only they are counted, since the doubtful rows have left the rest.
         """
         with self.lock:
-            answers, predictions = self.queue.answers(), self._plan and self._plan.predictions
+            answers, predictions = self.queue.answers(), self._predictions
         if not predictions:
             return {task.name: None for task in self.model.tasks}
-        drawn = answers.drawn.keys() - answers.wanted
-        unsure = len(answers.skipped - answers.wanted)
-        remaining = len(self.queue.rows) - len(answers.wanted) - len(drawn) - unsure
+        drawn, unsure = self._counted(answers), len(answers.skipped - answers.wanted)
+        remaining = len(self.queue.rows) - len(answers.wanted | answers.drawn.keys()) - unsure
         unknown, found = len(answers.wanted - answers.labels.keys()), {}
         for name in (task.name for task in self.model.tasks):
             right = sum(set(answers.drawn[r][name]) == set(predictions[r][name]) for r in drawn)
@@ -182,10 +192,13 @@ class Review:
         return with_draws(self._dataset(labels), [draws.get(row) for row in labels])
 
     def taught(self, progress: Progress = no_progress) -> Model:
-        """The model with all answers in it, calibrated on the random rows."""
-        corrections = self.corrections()
+        """The model after `teach` on these texts and all answers. The random rows calibrate."""
+        with self.lock:
+            answers, corrections = self.queue.answers(), self.corrections()
         with self._learning:
-            return self._refit(corrections, progress)
+            if self.queue.second_look:
+                return self._refit(corrections, progress)
+            return self._cached(self._learner(answers, corrections, progress).taught())
 
     def new_classes(self, task: Task) -> list[Label]:
         given = (label for own in self.queue.answers().labels.values() for label in own[task.name])
@@ -200,23 +213,45 @@ class Review:
         with self._learning:
             with self.lock:
                 answers = self.queue.answers()
-            model = self._plan.model if self._plan else self.model
-            if answers.chosen != self._learnt:
-                model = self._refit(self._unknown_to_model(answers))
-            made = plan(model, self.queue, answers, count, self._plan, page)
-            with self.lock:
-                self._plan, self._learnt, self._planned_for = made, answers.chosen, answers
+            known = self.queue.earlier.chosen
+            new = {row: own for row, own in sorted(answers.chosen.items()) if own != known.get(row)}
+            if self.queue.second_look:
+                self._plan = plan_in_order(
+                    self._refit(self._dataset(new)), self.queue, answers, count
+                )
+                return
+            learner = self._learner(answers, self._dataset(new), count=count)
+            self._plan = plan(learner, self.queue, answers, count, page)
+            if page and len(self._counted(answers)) >= FEWEST_ROWS:
+                self._predictions = self._predicted(self._cached(learner.taught()))
 
-    def _unknown_to_model(self, answers: Answers) -> Dataset:
-        known = self.queue.earlier.chosen
-        chosen = sorted(answers.chosen.items())  # as in the output, so that the models agree
-        return self._dataset({row: own for row, own in chosen if own != known.get(row)})
+    def _learner(
+        self, answers: Answers, given: Dataset, progress: Progress = no_progress, count: int = 0
+    ) -> Learner:
+        texts = [self.texts[row] for row in window(self.queue, answers, self.model.seed, count)]
+        return Learner(self.model, texts, given, progress, self._cache)
 
-    def _refit(self, corrections: Dataset, progress: Progress = no_progress) -> Model:
-        if not len(corrections):
+    def _refit(self, given: Dataset, progress: Progress = no_progress) -> Model:
+        if not len(given):
             return self.model
-        nothing, cache = corrections.take([]), self._cache
-        return refit(self.model, nothing, corrections=corrections, cache=cache, progress=progress)
+        return refit(self.model, given.take([]), None, given, self._cache, progress)
+
+    def _cached(self, model: Model) -> Model:
+        model.scorer.scorer.cache = self._cache
+        return model
+
+    def _counted(self, answers: Answers) -> set[int]:
+        """The queue cannot want the random rows that the model holds, so they would bias it."""
+        return answers.drawn.keys() - answers.wanted - self.queue.earlier.drawn.keys()
+
+    def _predicted(self, model: Model) -> dict[int, Labels]:
+        """The random rows' labels, as the output would have them."""
+        rows, pipeline = self.queue.random, Pipeline(model).replace(max_error=None)
+        found: dict[int, Labels] = {row: {} for row in rows}
+        for own in pipeline.run([self.texts[row] for row in rows]).tasks:
+            for row, cell in zip(rows, own.task.decode(own.predictions, own.scored), strict=True):
+                found[row][own.task.name] = cell if own.task.multi_label else [cell]
+        return found
 
     def _upcoming(self, count: int) -> list[tuple[int, list[int]]]:
         rows = self._plan.rows if self._plan else []
@@ -226,7 +261,7 @@ class Review:
         """An undo can bring back a row that the last plan left out."""
         if not self._plan or not self._plan.last:
             return False
-        return self._planned_for.wanted <= self.queue.answers().wanted
+        return self._plan.answers.wanted <= self.queue.answers().wanted
 
     def _alike(self, row: int, random: bool) -> list[int]:
         wanted, is_random = self.queue.answers().wanted, self.queue.is_random

@@ -34,13 +34,19 @@ class Suggestion:
     spans: list[tuple[int, int]]  # where the telling words stand
 
 
-def suggest(model: Model, texts: Sequence[str], words: bool = True) -> list[dict[str, Suggestion]]:
-    """For each text, by task. Finding the telling `words` takes a moment."""
+def suggest(
+    model: Model, texts: Sequence[str], words: bool = True, improved: Sequence[np.ndarray] = ()
+) -> list[dict[str, Suggestion]]:
+    """For each text, by task. Finding the telling `words` takes a moment.
+
+    `improved` probabilities, an array a task, stand in for the model's.
+    """
     found: list[dict[str, Suggestion]] = []
     pool = np.flatnonzero(model.training_rows().by_person[model.pool])
     for part in filter(None, batches(texts)):
         scored, rows = model.score(part, look_up=False), [dict[str, Suggestion]() for _ in part]
-        for task, probabilities in zip(model.tasks, scored.probabilities, strict=True):
+        by_task = [own[len(found) :][: len(part)] for own in improved] or scored.probabilities
+        for task, probabilities in zip(model.tasks, by_task, strict=True):
             spans = _telling_words(model, task, part, probabilities) if words else [[]] * len(part)
             predicted = task.indicator(task.predict(probabilities))
             for row, own in enumerate(probabilities):
