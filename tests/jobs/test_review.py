@@ -5,7 +5,7 @@ import pytest
 
 from shortlist.jobs.review import ReviewJob
 from shortlist.model.file import load_model
-from testbed.cli import TRAIN, fit_sample, read, shortlist, write_csv
+from testbed.cli import TRAIN, fit_sample, parsed, read, shortlist, write_csv
 from testbed.corpus import corpus
 
 TEXTS, LABELS = corpus(200, 4, seed=3, signal=0.5)
@@ -36,6 +36,7 @@ def test_a_workbook_is_filled_in_and_the_next_goes_on_from_it(files, tmp_path):
     (fit, texts), first, second = files, tmp_path / "1.xlsx", tmp_path / "2.csv"
     said = shortlist("review", fit(), texts, "--sheet", 60, "-o", first).stderr
     assert "60 rows" in said and "20 of them are random" in said
+    assert parsed(said.split("answers teach: ")[1])["corrections"] == (str(first),)
     book = openpyxl.load_workbook(first)
     sheet, header = book.active, ("id", "text", "kind_candidates", "kind_checked", "random_draw")
     assert next(sheet.values) == header and sheet.freeze_panes == "A2"
@@ -60,7 +61,7 @@ def test_a_workbook_is_filled_in_and_the_next_goes_on_from_it(files, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_the_output_is_what_its_corrections_give_and_can_be_reviewed(files, tmp_path, suffix):
+def test_the_output_goes_back_into_teach_and_into_a_review(files, tmp_path, suffix):
     (fit, texts), out, again = files, tmp_path / f"out.{suffix}", tmp_path / f"again.{suffix}"
     with ReviewJob(fit(), str(texts), out) as job:
         answer(job, 44)
@@ -70,9 +71,10 @@ def test_the_output_is_what_its_corrections_give_and_can_be_reviewed(files, tmp_
         assert len(job.review.queue.answers().drawn) == 15
         job.save()
     assert read(again).equals(read(out)) and (read(out)["kind_source"] == "person").sum() == 45
-    shortlist("classify", fit("--corrections", out), texts, "-o", again, "--overwrite")
-    shared = read(again).drop(columns="kind_checked")
-    assert shared.equals(read(out)[list(shared)]) and any(map(len, shared["kind_set"]))
+    shortlist("teach", fit(), out, "--corrections", out, "-o", taught := tmp_path / "taught")
+    assert load_model(taught).tasks[0].calibration.rows == 15 + 1
+    shortlist("classify", taught, texts, "-o", again, "--overwrite")
+    assert (read(again)["kind_pred"] == read(out)["kind_pred"]).mean() > 0.95
 
 
 def test_an_output_that_was_edited_is_not_replaced(files, tmp_path):

@@ -1,3 +1,5 @@
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,7 +36,7 @@ def blind_texts(cards):
 def test_a_review_teaches_a_model_from_names_and_gives_it_a_guarantee(named):
     review = named.review(TEXTS)
     cards = answer(review, 120)
-    taught = ShortlistClassifier("lexical", classes=CLASSES).fit(corrections=review.corrections())
+    taught = copy(named).teach(TEXTS, corrections=review.corrections())
     assert named.coverage_ is None and taught.coverage_ >= 0.8
     assert sorted(taught.model_.calibration_rows.texts) == sorted(blind_texts(cards))
     assert not set(taught.model_.texts) & set(blind_texts(cards))
@@ -90,14 +92,25 @@ def test_every_text_is_asked_once_and_repeats_and_blanks_never(named):
     assert review.next().text == undone.texts[0]
 
 
-def test_a_large_file_is_scored_a_window_at_a_time(named, monkeypatch):
+def test_a_large_file_is_reviewed_to_its_end_a_window_at_a_time(named, monkeypatch):
     monkeypatch.setattr(planning, "WINDOW", 200)
-    texts, labels = corpus(3_000, 5, seed=3)
-    review, scored = named.review(texts), []
-    score = planning._doubts
-    monkeypatch.setattr(planning, "_doubts", lambda m, own: scored.append(own) or score(m, own))
-    answer(review, 30, labels)
-    assert list(map(len, scored)) == [200, 200] and 50 < len({*scored[0]} & {*scored[1]}) < 150
+    texts, labels = corpus(330, 5, seed=3)
+    review = named.review(texts)
+    assert len(review.taught().texts) == 200  # its guesses
+    assert sorted(card.row for card in answer(review, 999, labels, 999)) == list(range(330))
+
+
+def test_texts_that_the_model_was_fitted_on_are_asked_last():
+    review = ShortlistClassifier("lexical").fit(TEXTS[:100], LABELS[:100]).review(TEXTS[:130])
+    rows = [card.row for card in review.batch(999) if not card.blind]
+    assert len(set(rows)) == 130 - 32 and np.mean(np.array(rows[:15]) >= 100) > 0.8
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_tiny_file(named, count):
+    review = named.review(TEXTS[:count])
+    assert len(answer(review, 9, learn_every=1)) == count
+    assert review.taught().score(TEXTS[:count]).known[0].all()
 
 
 def test_a_log_resumes_even_when_the_file_has_been_sorted(named, tmp_path):
