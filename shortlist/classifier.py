@@ -3,7 +3,7 @@
 import copy
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from typing import Any, Self
@@ -155,12 +155,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
             rows = Dataset.of(X, y, self.multi_label, dates)
         further: dict[str, Any] = {}
         for name, pair in (("calibration", calibration), ("corrections", corrections)):
-            if isinstance(pair, Dataset):  # a review's answers
-                labels = next(iter(pair.labels.values())) if pair.multi_label else pair.labels
-                further[name] = replace(rows.like(pair.texts, labels), origins=pair.origins)
-                continue
-            pair = _pair(name, pair)
-            further[name] = pair and rows.like(*pair)
+            further[name] = _labelled(name, pair, rows.like)
         return self._adopt(fit(rows, options, progress=progress, **further), warn=True)
 
     def calibrate(self, X: Any = None, y: Any = None, *, window: int | None = None) -> Self:
@@ -177,7 +172,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         self,
         X: Any,
         *,
-        corrections: tuple[Any, Any] | None = None,
+        corrections: tuple[Any, Any] | Dataset | None = None,
         questions: int = TeachOptions.questions,
         progress: Progress = no_progress,
     ) -> Self:
@@ -186,8 +181,8 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
         `questions` caps the LLM's calls, and `corrections` are (texts, labels). What earlier calls
         taught is kept. `teaching_` says what was learnt, and what it cost.
         """
-        options, pair = TeachOptions(questions), _pair("corrections", corrections)
-        fixed = pair and self._model.rows(*pair)
+        options = TeachOptions(questions)
+        fixed = _labelled("corrections", corrections, self._model.rows)
         taught = teach(self.pipeline(), self._texts(X), fixed, options, progress)
         self.teaching_ = taught.summary
         return self._adopt(taught.model, warn=True)
@@ -400,10 +395,14 @@ class _Pipelines:
             return self._kept[key]
 
 
-def _pair(name: str, pair: Any) -> Any:
-    if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
+def _labelled(name: str, given: Any, read: Callable[[Any, Any], Dataset]) -> Dataset | None:
+    """From (texts, labels), or from a review's answers, whose random rows keep their origin."""
+    if isinstance(given, Dataset):
+        labels = next(iter(given.labels.values())) if given.multi_label else given.labels
+        return replace(read(given.texts, labels), origins=given.origins)
+    if given is not None and (not isinstance(given, tuple | list) or len(given) != 2):
         raise ShortlistError(f"{name} must be a pair: (texts, labels).")
-    return pair
+    return given and read(*given)
 
 
 def _one_or_all(by_task: list[Any]) -> Any:

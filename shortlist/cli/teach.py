@@ -60,13 +60,14 @@ def teach(
     from dataclasses import replace
 
     from shortlist.data.texts import as_texts
-    from shortlist.jobs.corrections import read_corrections
+    from shortlist.jobs.corrections import added_to, read_corrections
     from shortlist.jobs.inputs import open_texts
     from shortlist.pipeline.pipeline import Pipeline
     from shortlist.teaching import teach as teaching
 
     pipeline = Pipeline.load(model, **parameters)
-    table, columns = open_texts(source, text, pipeline.model.text_columns)
+    others = added_to(pipeline.model.calibration_rows)
+    table, columns = open_texts(source, text, pipeline.model.text_columns, others)
     if not pipeline.model.text_columns:  # A model made from a class list learns its column here.
         held = replace(pipeline.model.calibration_rows, text_columns=list(text or columns))
         named = replace(pipeline.model, calibration_rows=held)
