@@ -29,10 +29,10 @@ class Plan:
 
 
 def window(queue: Queue, answers: Answers, seed: int, count: int = 0) -> np.ndarray:
-    """The rows that the queue has not yet wanted, or a sample in which repeats are likelier."""
+    """The rows to learn from without a label: all, or a sample in which repeats are likelier."""
     rng = np.random.default_rng([seed, len(answers.wanted) // _ROWS_A_WINDOW])
     lots = rng.exponential(size=len(queue.texts)) / np.maximum(queue.copies, 1)
-    rows = np.setdiff1d(queue.rows, list(answers.wanted))
+    rows = np.setdiff1d(queue.rows, list(answers.chosen))
     return np.sort(rows[np.argsort(lots[rows])[: max(WINDOW, 2 * count)]])
 
 
@@ -64,7 +64,7 @@ def plan(learner: Learner, queue: Queue, answers: Answers, count: int, page: boo
     rows = row_at[picks].tolist()
     improved = [own[picks] for own in learner.probabilities]
     suggestions = suggest(model, [queue.texts[row] for row in rows], page, improved)
-    # The model has a person's label for the other texts already, so they come last.
+    # What the learner left out, such as the model's own calibration rows, comes last.
     others = sorted(unwanted - set(rows))[: count - len(rows)] if len(rows) < count else []
     suggestions += suggest(model, [queue.texts[row] for row in others], words=False)
     alike = _alike(learner, picks, np.flatnonzero(is_open)) if page and rows else []

@@ -36,7 +36,7 @@ def test_a_workbook_is_filled_in_and_the_next_goes_on_from_it(files, tmp_path):
     (fit, texts), first, second = files, tmp_path / "1.xlsx", tmp_path / "2.csv"
     said = shortlist("review", fit(), texts, "--sheet", 60, "-o", first).stderr
     assert "60 rows" in said and "20 of them are random" in said
-    assert parsed(said.split("answers teach: ")[1])["corrections"] == (str(first),)
+    assert parsed(said.split("answers teach: ")[1])["corrections"] == [str(first)]
     book = openpyxl.load_workbook(first)
     sheet, header = book.active, ("id", "text", "kind_candidates", "kind_checked", "random_draw")
     assert next(sheet.values) == header and sheet.freeze_panes == "A2"
