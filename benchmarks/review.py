@@ -65,15 +65,15 @@ def banking(options):
 
 
 def simulated(options):
-    """Reviews of 400 synthetic texts from 6 names and synonyms: 150 answers, three rounds"""
+    """Reviews of 300 synthetic texts from 6 names and synonyms: 100 answers, two rounds"""
     names = [f"c{number:03d}" for number in range(6)]
     classes = pd.DataFrame({"label": names, "synonyms": [word(f"{n}/0") for n in range(6)]})
     model = ShortlistClassifier("lexical", classes=classes).fit().model_
     runs = []
     for seed in range(options.reviews):
-        texts, labels = corpus(400, 6, seed, signal=0.45)
+        texts, labels = corpus(300, 6, seed, signal=0.45)
         review = Review(model, texts)
-        answer(review, labels, 150, learn_every=50)
+        answer(review, labels, 100, learn_every=50)
         taught, rest = review.taught(), unanswered(review)
         new_texts, new_labels = corpus(200, 6, seed + 10_000, signal=0.45)
         right, covered = outcome(taught, texts + new_texts, labels + new_labels)
@@ -82,9 +82,9 @@ def simulated(options):
             {
                 "random": len(review.queue.answers().drawn),
                 "promised": taught.tasks[0].calibration.coverage,
-                "new_covered": covered[400:].mean(),
+                "new_covered": covered[300:].mean(),
                 "rest_covered": covered[rest].mean(),
-                "new_right": right[400:].mean(),
+                "new_right": right[300:].mean(),
                 "rest_right": truth,
                 "estimate": estimate.estimate,
                 "width": estimate.high - estimate.low,

@@ -402,7 +402,7 @@ def _labelled(name: str, given: Any, read: Callable[[Any, Any], Dataset]) -> Dat
         return replace(read(given.texts, labels), origins=given.origins)
     if given is not None and (not isinstance(given, tuple | list) or len(given) != 2):
         raise ShortlistError(f"{name} must be a pair: (texts, labels).")
-    return given and read(*given)
+    return None if given is None else read(*given)
 
 
 def _one_or_all(by_task: list[Any]) -> Any:

@@ -148,9 +148,9 @@ class Review:
     def due(self) -> bool:
         """It is time to learn."""
         with self.lock:
-            chosen, learnt = self.queue.answers().chosen, self._plan and self._plan.answers.chosen
-            if learnt is None:
+            if not self._plan:
                 return True
+            chosen, learnt = self.queue.answers().chosen, self._plan.answers.chosen
             changes = sum(chosen.get(row) != learnt.get(row) for row in chosen.keys() | learnt)
             few_left = len(self._upcoming(ANSWERS_BETWEEN_ROUNDS)) < ANSWERS_BETWEEN_ROUNDS
             unmeasured = len(self._counted(self.queue.answers())) >= FEWEST_ROWS
