@@ -84,12 +84,13 @@ class LLM:
         cost = (prompt_tokens * rates[0] + reply_tokens * rates[1]) / 1e6
         return cost / 2 if self.options.batched else cost
 
-    def session(self, usage: Usage | None = None) -> Session:
+    def session(self, usage: Usage | None = None, on_trial: bool = False) -> Session:
         """Given the `usage` of an earlier session, it goes on with those counts and that budget."""
         if self._process_id != os.getpid():
             # A forked child cannot use its parent's connections.
             self._set_up()
         sender = Sender(self._gate, self.price, usage or Usage(cost=self.price(0, 0)))
+        sender.on_trial = on_trial
         if self.options.batched:
             from shortlist.llm.batches import BatchSession
 

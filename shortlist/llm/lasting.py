@@ -16,7 +16,7 @@ from shortlist.llm.session import Session
 from shortlist.llm.usage import Usage
 
 logger = logging.getLogger("shortlist")
-SECONDS_BETWEEN_TRIALS = 1.0
+SECONDS_BETWEEN_TRIALS = 2.0
 
 
 class _UsageWithoutCauses(Usage):
@@ -76,6 +76,6 @@ class LastingSession:
         if error is None or isinstance(error, BudgetSpent) or now < self._next_trial:
             return self._current
         if self._trial is None or self._trial.error:
-            self._trial = self._llm.session(self.usage)
+            self._trial = self._llm.session(self.usage, on_trial=True)
             self._next_trial = now + SECONDS_BETWEEN_TRIALS
         return self._current if self._trial.busy else self._trial

@@ -130,6 +130,7 @@ class Sender:
         self._last_answered: Question | None = None
         self._probing = asyncio.Lock()
         self.stopping = False
+        self.on_trial = False  # the LLM was down, so nothing is retried until it has answered
 
     @property
     def answered(self) -> bool:
@@ -187,6 +188,8 @@ class Sender:
             nonlocal timeouts
             error = state.outcome.exception()
             timeouts += error.failure == "timeout"
+            if self.on_trial and not self._last_answered:
+                return True
             if self._last_answered and error.rate_limited and not probing:
                 # A limit by the minute passes, on a server that has shown that it works.
                 return state.attempt_number >= attempts and state.idle_for > LONGEST_WAIT

@@ -170,12 +170,15 @@ def test_an_outage_costs_only_the_replies_and_no_text_is_logged(model, caplog):
             assert again == recorded
             assert (row["label_pred"], row["label_source"]) == (scorer_label, "scorer")
             assert (row["label_failure"], row["label_review"]) == ("server_error", True)
+        before = len(server.requests)
+        rows(client, NEW[1])
+        assert len(server.requests) == before + 2  # the row's question and a probe, each once
         assert metrics(client)["llm_up",] == 0 and client.get("/health").is_success
         server.script = lambda b: quoting(b) if NEW[9] in prompt_of(b) else first_choice(b)
         assert {row["label_source"] for row in rows(client, *NEW[1:5])} == {"llm"}
         assert rows(client, NEW[9])[0]["label_failure"] == "server_error"
         found = metrics(client)
-    assert found["llm_up",] == 1 and found["failures_total", "server_error", "label"] == 4
+    assert found["llm_up",] == 1 and found["failures_total", "server_error", "label"] == 5
     assert found["llm_requests_total",] == len(server.requests)
     assert "does not answer" in caplog.text and "answers again" in caplog.text
     assert "A row failed" in caplog.text and "choked" not in caplog.text
