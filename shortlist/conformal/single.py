@@ -20,8 +20,9 @@ _RAPS_PENALTY = 0.01
 _MONDRIAN_MARGIN = 1.5
 _BOOST_POWERS = np.arange(1, 21) / 10
 _BOOST_SMOOTHING = 3  # rows added to every class, so that one with a single row is not in every set
-_EXTRA_CLASSES, _EXTRA_SHARE = 0.55, 0.33  # sets may grow by the lesser of these
+_EXTRA_CLASSES, _EXTRA_SHARE = 0.7, 0.4  # sets may grow by the lesser of these
 _NEAR_ENOUGH, _LEAST_GAIN = 0.01, 0.05
+_GAIN_FOR_GROWTH = 0.3  # sets that grow by a tenth must gain 3 points
 
 
 def nonconformity(probabilities: np.ndarray, method: str = "lac") -> np.ndarray:
@@ -104,7 +105,8 @@ def balancing_boosts(
         class_coverage, size = tried(rarity**power)
         if size > plain_size + min(_EXTRA_CLASSES, _EXTRA_SHARE * plain_size):
             break
-        if class_coverage > reached:
+        worth = plain + _GAIN_FOR_GROWTH * (size / max(plain_size, 1) - 1)
+        if class_coverage > max(reached, worth):
             best, reached = rarity**power, class_coverage
     return best if reached >= plain + _LEAST_GAIN else None
 
