@@ -224,6 +224,11 @@ class _Trainer:
     def train(self, roles: Roles, held: Dataset, known: KnownTexts, report: Report) -> Model:
         scorer, held_out = self._fit_scorer(roles.training)
         training, groups = self.rows.take(roles.training), self.groups[roles.training]
+        if Origin.GUESS in training.origins and Origin.SAMPLE in training.origins:
+            # The guesses around a row echo its label, so it is truly left out only without them.
+            real = np.flatnonzero(training.origins != Origin.GUESS)
+            held_out = self._fit_scorer(roles.training[real])[1]
+            held_out = replace(held_out, rows=real[held_out.rows])
         fair = np.flatnonzero(training.origins[held_out.rows] == Origin.SAMPLE)
         fair = one_of_each_group(groups[held_out.rows], fair, self.seed)
         kind = MultiLabelTask if training.multi_label else SingleLabelTask

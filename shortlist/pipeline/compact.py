@@ -102,7 +102,7 @@ class CompactAsker(Asker):
             int(np.clip(math.ceil(math.sqrt(len(task.classes))), *_CAPS)),
             _FEWEST_CANDIDATES,
         )
-        if not len(task.tuning.rows):  # No labelled row has shown what the probabilities are worth.
+        if task.barely_tuned:  # No labelled rows have shown what the probabilities are worth.
             cap = fewest = _CAPS[1]
         cap = min(cap, len(task.classes))
         ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :cap]

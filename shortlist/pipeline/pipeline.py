@@ -258,8 +258,9 @@ class Pipeline:
         return [unit for unit in units if any(tasks[number].name not in known for number in unit)]
 
     def judge(self, unit: list[int], texts: Sequence[str] = ()) -> Judge:
-        """What weighs the LLM on these tasks or, with no labelled row, screens it on `texts`."""
-        if any(len(self.model.tasks[number].tuning.rows) for number in unit):
+        """What weighs the LLM on these tasks or, for want of labels, screens it on `texts`."""
+        tasks = [self.model.tasks[number] for number in unit]
+        if any(len(task.tuning.rows) and not task.barely_tuned for task in tasks):
             return Weigher(self.asker, unit)
         return Screener(self.asker, unit, texts)
 

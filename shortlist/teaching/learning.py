@@ -66,6 +66,9 @@ class Learner:
         """The model, trained on its guesses too wherever they are better than its own labels."""
         guesses: dict[str, list[Any]] = {}
         bare = np.all(self._open, axis=0)  # A guess beside a real label could not be left out.
+        # Only the built-in ridge scores a text without its own guess. And every fold of a
+        # cross-conformal model would train on guesses that its calibration rows had shaped.
+        bare &= self.model.scorer.scorer.reads_lists and not self.model.fold_scorers
         for number, task in enumerate(self.model.tasks):
             predictions = self.probabilities[number].argmax(axis=1)
             wanted = bare & self._improved[number]

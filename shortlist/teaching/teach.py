@@ -143,8 +143,9 @@ class _Teacher:
             if not self._trusted():
                 reasons = {own["text"]: 0 for own in self.pipeline.weighing_summaries().values()}
                 raise ShortlistError(
-                    f"{' '.join(reasons)} Its answers would teach mistakes. Try a larger LLM, "
-                    f"describe the classes, or leave {option_name('llm')} out."
+                    f"{' '.join(reasons)} Its answers may teach mistakes. Try a larger LLM, or "
+                    "describe the classes if their names mislead the scorer. To take the answers "
+                    f"regardless, set {option_name('decision', 'llm')}."
                 )
             size = self.round_size(left)
             while not self.stopped:
@@ -160,11 +161,13 @@ class _Teacher:
                     self.stopped = "settled"
 
     def judges(self) -> list[tuple[list[int], Judge]]:
-        """What tests the LLM on each group of tasks, unless its weight there is known."""
+        """What tests the LLM on each group of tasks, unless it is known or trusted there."""
         pipeline, known = self.pipeline, self.pipeline.recall_weighings()
+        if not pipeline.fuses:
+            return []
         tasks, units = pipeline.model.tasks, pipeline.asker.units
         units = [unit for unit in units if not all(tasks[n].name in known for n in unit)]
-        if pipeline.fuses and min(len(task.tuning.rows) for task in tasks) >= _ROWS_TO_WEIGH:
+        if min(len(task.tuning.rows) for task in tasks) >= _ROWS_TO_WEIGH:
             judges = [(unit, pipeline.judge(unit)) for unit in units]
             if sum(judge.most_calls for _, judge in judges) <= self._most / 2:
                 return judges

@@ -99,6 +99,24 @@ def test_an_llm_s_labels_reach_no_threshold_weight_or_reported_accuracy(bare):
     assert {new.texts[row] for row in new.tasks[0].tuning.rows} == set(old.texts)
 
 
+def test_guesses_flatter_no_labelled_row():
+    texts, labels, _ = named(600, signal=0.35, seed=6)
+    before = ShortlistClassifier("lexical", classes=NAMES).fit(texts[:40], labels[:40])
+    after = taught(before, texts[40:])
+    old, new = (clf.model_.tasks[0].tuning for clf in (before, after))
+    assert after.teaching_["guesses"] == 560
+    assert np.allclose(new.probabilities, old.probabilities, atol=0.01)
+
+
+@pytest.mark.parametrize("parameters", [{"conformal": "cross"}, {"scorer": "tfidf-svm"}])
+def test_nothing_is_guessed_where_it_would_spoil_the_sets(parameters):
+    clf = ShortlistClassifier(**{"scorer": "lexical", "coverage": 0.7} | parameters)
+    summary = taught(
+        clf.fit(NEW[:60], NEW_LABELS[:60]), TEXTS[:99], always_right(TRUTH), questions=40
+    ).teaching_
+    assert (summary["answers"], summary["guesses"]) == (20, 0)
+
+
 @pytest.mark.parametrize(
     "script",
     [lambda p: NAMES[zlib.crc32(p.encode()) % 8], lambda p: NAMES[0], lambda p: "no idea"],
@@ -108,6 +126,8 @@ def test_a_useless_llm_is_refused_after_a_few_calls(bare, script):
     with pytest.raises(ShortlistError, match=r"agreed with \d of the scorer's 24 surest rows"):
         taught(bare, llm=(useless := Scripted(script)))
     assert len(useless.prompts) == 24
+    trusting = taught(copy.copy(bare).set_params(decision="llm"), llm=useless, questions=9)
+    assert trusting.teaching_["calls"] == 9
 
 
 def test_asking_stops_once_the_answers_are_no_news(bare):

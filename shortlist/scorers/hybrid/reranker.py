@@ -73,6 +73,8 @@ class TuningExamples:
         self.learnable = (self.counts > 1) | self.listed
         self.possible = (self.counts > (self.truth > 0)) | self.listed
         self.rows = self.rng.permutation(np.flatnonzero(self.truth @ self.learnable))
+        if self.guessed:  # They echo the labels of the rows near them, which would flatter those.
+            self.rows = self.rows[:0]
 
     def fit_linear(self, features: Sequence[np.ndarray], signals: Signals) -> np.ndarray:
         prior, lowest = [*signals.prior_weights(), 0.3], [*signals.lowest_weights(), -2]
@@ -81,7 +83,7 @@ class TuningExamples:
             lowest[-1:] = 0, 0
         related = len(features) - len(prior)
         weights, bounds = np.array(prior + [0.2] * related), np.array(lowest + [0] * related)
-        weights /= 1 + _GUESS_DAMPING * self.guessed
+        weights /= 1 + _GUESS_DAMPING * self.guessed * self.listed
         classes = np.flatnonzero(self.learnable)
         return listwise.fit_linear(features, self.truth, self.rows, classes, weights, bounds)
 
