@@ -12,6 +12,7 @@ from shortlist.data.dataset import Dataset, Origin
 from shortlist.data.duplicates import text_key
 from shortlist.errors import ShortlistError
 from shortlist.model.model import BATCH_ROWS, Model, batches
+from shortlist.model.task import Task
 from shortlist.model.training import refit
 from shortlist.scorers.base import EmbeddingCache, Progress, no_progress
 from shortlist.teaching.spreading import Neighbourhood
@@ -121,7 +122,9 @@ class Learner:
                 labelled = (task.y >= 0) & (places >= 0)
                 y[places[labelled]] = task.y[labelled]
                 count = int((task.y >= 0).sum())
-                spread = self.neighbourhood.spread(self.probabilities[number], y, count)
+                spread = self.neighbourhood.spread(
+                    self.probabilities[number], y, count, _described(task)
+                )
             self._open.append(y < 0)
             self._improved.append(spread is not None)
             if spread is not None:
@@ -136,6 +139,11 @@ def learn_from_texts(
 ) -> Model:
     """The model after learning from these unlabelled texts. No LLM is called."""
     return Learner(model, texts, None, progress, cache).taught()
+
+
+def _described(task: Task) -> bool:
+    entries = task.listed.entries if task.listed else []
+    return sum(bool(own.description or own.synonyms) for own in entries) > len(task.classes) / 2
 
 
 def _with_cache(model: Model, cache: EmbeddingCache | None) -> Model:

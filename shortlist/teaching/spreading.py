@@ -24,7 +24,8 @@ _AGREEMENT = (0.62, 0.78)
 _UNEVEN_BY_NAMES, _FEW_CLASSES = 0.26, 4
 _SHARE_FIRMNESS, _SHARE_STEPS = 0.95, 8
 _ROWS_A_CLASS = 5  # with this many labelled, the unlabelled texts count half as much
-_LEAST_NEED = 0.2
+_LEAST_NEED, _LEAST_TRUST, _FEW_LABELS = 0.2, 0.3, 10
+_TEXTS_A_CLASS = {False: 2, True: 15}  # the fewest, for trusted guesses and for poor ones
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,13 @@ class Neighbourhood:
     def similarity(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         return self.vectors[rows] @ self.vectors[others].T
 
-    def spread(self, probabilities: np.ndarray, y: np.ndarray, labelled: int) -> np.ndarray | None:
+    def spread(
+        self, probabilities: np.ndarray, y: np.ndarray, labelled: int, described: bool
+    ) -> np.ndarray | None:
         """None where nothing better is to be had. `y` is negative for a text with no label.
 
-        `labelled` is the number of labelled rows behind the `probabilities`.
+        `labelled` is the number of labelled rows behind the `probabilities`, and `described` says
+        that most classes have more than a name.
         """
         classes, known = probabilities.shape[1], np.flatnonzero(y >= 0)
         need = 1 / (1 + labelled / (_ROWS_A_CLASS * classes))
@@ -68,7 +72,11 @@ class Neighbourhood:
         shares = probabilities.mean(axis=0) + 1e-9
         even = _evenness(shares)
         trust = max(even, float(np.interp(self._agreement(probabilities), _AGREEMENT, (0, 1))))
-        if labelled >= classes and trust < 0.1:
+        # Poor or scattered guesses do teach the classes' shares. But a few labels teach those
+        # better, and bare names are soon outweighed.
+        poor = trust < _LEAST_TRUST
+        scattered = len(y) < classes * _TEXTS_A_CLASS[poor]
+        if ((poor or scattered) and labelled >= _FEW_LABELS) or (scattered and not described):
             return None
         weight = need * float(np.interp(trust, (0, 1), _CENTRE_WEIGHTS))
         shares = shares ** (1 - even)
