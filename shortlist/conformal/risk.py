@@ -31,6 +31,12 @@ def outcomes_at(confidence: np.ndarray, correct: np.ndarray, threshold: float) -
     return correct[sure]
 
 
+def _candidates(confidence: np.ndarray) -> np.ndarray:
+    count = _CANDIDATES * (confidence.size // len(confidence))
+    quantiles = np.quantile(confidence, np.linspace(0, 1, count, endpoint=False))
+    return np.unique(np.append(quantiles, 0.0))[::-1]
+
+
 def testing_order(
     confidence: np.ndarray, correct: np.ndarray, calibration_rows: int, max_error: float
 ) -> np.ndarray:
@@ -41,8 +47,7 @@ def testing_order(
     """
     if not len(confidence):
         return np.zeros(1)
-    quantiles = np.quantile(confidence, np.linspace(0, 1, _CANDIDATES, endpoint=False))
-    thresholds = np.unique(np.append(quantiles, 0.0))[::-1]
+    thresholds = _candidates(confidence)
     errors, rows = _counts(confidence, correct, thresholds)
     scale = calibration_rows / len(confidence)
     return thresholds[int(np.argmin(_tail(errors * scale, rows * scale, max_error))) :]
@@ -60,8 +65,8 @@ def order_without_labels(confidence: np.ndarray, needed: int) -> np.ndarray:
         return np.zeros(1)
     # Just above the next row, so that the rows which pass had no part in the threshold.
     start = np.nextafter(surest[first], np.inf)
-    grid = np.linspace(1, 0, _CANDIDATES + 1)
-    return np.append(start, grid[grid < start])
+    thresholds = _candidates(confidence)
+    return np.append(start, thresholds[thresholds < start])
 
 
 def certified_threshold(

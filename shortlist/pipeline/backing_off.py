@@ -8,6 +8,8 @@ import numpy as np
 from shortlist.data.class_list import Tree
 from shortlist.model.task import Truth
 
+_LAST = 1e-3
+
 
 def ladder(
     tree: Tree, probabilities: np.ndarray, predictions: np.ndarray, confidence: np.ndarray
@@ -16,6 +18,18 @@ def ladder(
     ancestors = np.take_along_axis(probabilities @ tree.members, tree.paths[predictions], axis=1)
     ancestors[~tree.has_parent[predictions]] = 0
     return np.maximum.accumulate(np.column_stack([confidence, ancestors]), axis=1)
+
+
+def broad_first(
+    tree: Tree, sure: np.ndarray, predictions: np.ndarray, max_error: float
+) -> np.ndarray:
+    """For a certified threshold: the ladder, with rungs less sure than the bound put last.
+
+    The broadest rungs stay, so spare error goes to answering more rows, and then to finer answers.
+    """
+    doubtful = (sure < 1 - max_error) & tree.has_parent[predictions, None]
+    doubtful[:, -1] = False
+    return np.where(doubtful, sure * _LAST, sure)
 
 
 def holds_set(tree: Tree, sets: np.ndarray, predictions: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from shortlist.conformal.risk import (
     testing_order,
 )
 from shortlist.model.task import Truth
-from shortlist.pipeline.backing_off import ladder, rungs_right
+from shortlist.pipeline.backing_off import broad_first, ladder, rungs_right
 from shortlist.pipeline.deciding import TaskResult
 
 _DELTA = 0.05
@@ -58,6 +58,7 @@ def certify(result: TaskResult, truth: Truth, max_error: float, back_off: bool) 
     ) -> tuple[np.ndarray, np.ndarray]:
         if back_off and task.tree:
             sure = ladder(task.tree, probabilities, predictions, confidence)
+            sure = broad_first(task.tree, sure, predictions, max_error)
             return sure, rungs_right(task.tree, predictions, truth)
         return confidence, task.correct(predictions, truth)
 

@@ -12,7 +12,7 @@ from shortlist.data.links import Link, likeliest_pairs
 from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Scored
 from shortlist.model.task import CONFIDENT, Task, Truth
-from shortlist.pipeline.backing_off import holds_set, ladder, lowest
+from shortlist.pipeline.backing_off import broad_first, holds_set, ladder, lowest
 from shortlist.pipeline.fusion import FINAL, Fusion
 from shortlist.pipeline.prompter import Prompter, RowQuestion
 
@@ -112,23 +112,27 @@ def decide(
             "unfamiliar": scored.nearest < model.unfamiliar_below,
             "label_conflict": conflicts[number],
         }
-        certified = bool(thresholds) and max_error is not None
+        bound = (thresholds[number], max_error) if thresholds and max_error is not None else None
         if task.tree and prompters[0].options.back_off:
-            doubts |= _back_off(own, task.tree, thresholds[number] if certified else None)
-        elif thresholds and max_error is not None:
-            doubts["not_certified"] = ~(confidence >= thresholds[number])
-            doubts["rare_class"] = task.rare_rivals(own.sets, predictions, max_error)
+            doubts |= _back_off(own, task.tree, bound)
+        elif bound:
+            doubts["not_certified"] = ~(confidence >= bound[0])
+            doubts["rare_class"] = task.rare_rivals(own.sets, predictions, bound[1])
         else:
             doubts |= task.doubts(own.sets, predictions, confidence)
         own.reasons[:] = np.select(list(doubts.values()), list(doubts), "")
     return results
 
 
-def _back_off(own: TaskResult, tree: Tree, threshold: float | None) -> dict[str, np.ndarray]:
-    """Sets the rungs, and gives the doubts about the answers. `threshold` is a certified one."""
+def _back_off(
+    own: TaskResult, tree: Tree, bound: tuple[float, float] | None
+) -> dict[str, np.ndarray]:
+    """Sets the rungs, and gives the doubts about them. `bound`: a threshold, and its error."""
     task, predictions = own.task, own.predictions
     sure = ladder(tree, own.probabilities, predictions, own.confidence)
-    if threshold is not None:
+    if bound:
+        threshold, max_error = bound
+        sure = broad_first(tree, sure, predictions, max_error)
         own.rungs[:] = np.where(own.known, 0, lowest(sure >= threshold))
         return {"not_certified": own.rungs < 0}
     own.rungs[:] = lowest((sure >= CONFIDENT) & holds_set(tree, own.sets, predictions))
