@@ -34,7 +34,7 @@ def demo(
     asking = PromptOptions.of(parameters | {"ask": "all", "decision": "llm", "max_error": None})
     opened = open_llm(llm, llm_options_of(parameters))
     train, new = load_sample()
-    titles, rows = new["title"].tolist(), []
+    titles, rows = new["title"].tolist(), list[dict[str, Any]]()
     say(f"Fitting on a class list, then on {len(train)} titles. A first run downloads the models.")
     with show_progress() as progress:
         names = FitOptions(scorer, classes=train["product"].unique())

@@ -14,6 +14,7 @@ from shortlist.model.logistic import Logistic, log_odds
 from shortlist.model.task import Task, Truth, Tuning
 
 _CUTS = np.arange(0.5, 0.09, -0.025)
+_UNTUNED_CUT = 0.3  # at one half, most rows would get no label
 
 
 def predict_labels(probabilities: np.ndarray, cuts: np.ndarray, none: int | None) -> np.ndarray:
@@ -32,6 +33,8 @@ def fit_cuts(tuning: Tuning, none: int | None) -> np.ndarray:
     """
     probabilities, y = tuning.probabilities, tuning.truth.y
     rows, labels = y.shape
+    if not rows:
+        return np.full(labels, _UNTUNED_CUT)
     cuts = np.full(labels, 0.5)
     wrong = (probabilities >= cuts) != y
     if none is not None:
