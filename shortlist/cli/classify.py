@@ -11,6 +11,7 @@ from shortlist.cli.options import (
     ModelArgument,
     OverwriteOption,
     TextOption,
+    VerboseOption,
     described,
     output_option,
     reads_tables,
@@ -18,7 +19,7 @@ from shortlist.cli.options import (
     with_llm_options,
 )
 from shortlist.cli.printing import counted, dollars, print_json, say, show_progress
-from shortlist.cli.summaries import print_estimate, print_job_summary, print_messages
+from shortlist.cli.summaries import print_estimate, print_job_summary, print_messages, print_next
 from shortlist.errors import ShortlistError, require_choice, require_extra
 
 _OUTPUT = "The table to write: .csv, .tsv, .xlsx, .jsonl, .parquet, or - for stdout."
@@ -40,6 +41,7 @@ def classify(
     evidence: Annotated[bool, switch("--evidence", "Add the words behind each label.")] = False,
     dry_run: Annotated[bool, switch("--dry-run", "Count calls and cost; send nothing.")] = False,
     overwrite: OverwriteOption = False,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
     engine: Annotated[str, described("local|ray", "What runs the job.", "Engine")] = "local",
     workers: Annotated[int | None, described("N", "Ray workers. Default: 2.", "Engine")] = None,
@@ -86,5 +88,8 @@ def classify(
     place = "standard output" if output == "-" else output
     seconds = time.monotonic() - started
     say(f"Wrote {counted(summary['rows'], 'row')} to {place} in {seconds:,.1f} s.", "bold")
-    (print_json if as_json else print_job_summary)(summary)
+    print_json(summary) if as_json else print_job_summary(summary, verbose)
     print_messages(summary)
+    if source != "-" and any(task["review_reasons"] for task in summary["tasks"].values()):
+        columns = [word for name in text or () for word in ("--text", name)]
+        print_next("review", model, source, *columns, "-o", "reviewed.csv")

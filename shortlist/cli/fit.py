@@ -19,6 +19,7 @@ from shortlist.cli.options import (
     Several,
     TextOption,
     TrainingText,
+    VerboseOption,
     class_files,
     coverage_levels,
     described,
@@ -31,7 +32,7 @@ from shortlist.cli.options import (
     with_llm_options,
 )
 from shortlist.cli.printing import counted, print_facts, print_json, say, show_progress
-from shortlist.cli.summaries import print_fit_summary, print_promises
+from shortlist.cli.summaries import print_fit_summary, print_next, print_promises
 from shortlist.errors import ShortlistError
 from shortlist.options import FitOptions
 
@@ -52,6 +53,7 @@ def fit(
     fit_options: dict[str, Any],
     corrections: CorrectionsOption = None,
     overwrite: OverwriteOption = False,
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
     calibration: Annotated[
         str | None, described("FILE", "Rows to calibrate on. Default: 15% of TRAIN.", "Sets")
@@ -93,8 +95,12 @@ def fit(
         fixed = read_corrections(corrections, known) if corrections else None
         model = train_model(rows, options, calibration=held, corrections=fixed, progress=progress)
         save(model)
-    (print_json if as_json else print_fit_summary)(model.report)
+    print_json(model.report) if as_json else print_fit_summary(model.report, verbose)
     warn(*model.report["warnings"])
+    if train:
+        print_next("classify", output, "NEW.csv", "-o", "labelled.csv")
+    else:
+        print_next("teach", output, "TEXTS.csv", "-o", "taught.model")
 
 
 @reads_tables("labelled")
@@ -120,6 +126,7 @@ def calibrate(
     ] = None,
     overwrite: OverwriteOption = False,
     encoder_options: dict[str, Any],
+    verbose: VerboseOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Renew a model's thresholds from newer rows or at another coverage, without training again."""
@@ -139,8 +146,9 @@ def calibrate(
             rows = old.rows(X, y, dates.iloc[:, 0] if date else None)
         save(new := calibrating.calibrate(old, rows, window=window, coverage=levels))
     say(f"  Calibrated on {counted(new.report['calibration_rows'], 'row')}.")
-    (print_json if as_json else print_promises)(new.report)
+    print_json(new.report) if as_json else print_promises(new.report, verbose)
     warn(*new.report["warnings"])
+    print_next("classify", output, "NEW.csv", "-o", "labelled.csv")
 
 
 @with_llm_options

@@ -35,6 +35,7 @@ ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model file, as `fit` writes it.")
 ]
 ModelOutput = Annotated[Path, output_option("MODEL", "The model file to write.")]
+VerboseOption = Annotated[bool, switch("--verbose", "Add the statistics to the summary.")]
 JsonOption = Annotated[bool, switch("--json", "Put the summary on standard output, as JSON.")]
 OverwriteOption = Annotated[
     bool, switch("--overwrite", "Replace the output even if it is edited or not Shortlist's.")

@@ -1,5 +1,6 @@
-"""The summaries of a fit, a job and a dry run, in words."""
+"""The summaries of a fit, a job and a dry run, in words. The statistics wait for --verbose."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from shortlist.cli.printing import (
 if TYPE_CHECKING:
     from shortlist.model.report import Report
 
-_MOST_NOTES = 20
+_MOST_NOTES = 4
 _MOST_LABELS = 30
 _BACKTEST = "{:.1%} coverage on the newer calibration rows, with thresholds from the older"
 _SKIPS = {
@@ -32,27 +33,49 @@ _SKIPS = {
 }
 
 
-def print_fit_summary(report: "Report") -> None:
-    used = f"{report['training_rows']:,} to train on, {report['calibration_rows']:,} to calibrate"
+def print_next(*command: object) -> None:
+    say(f"Next: {shlex.join(['shortlist', *map(str, command)])}", "bold")
+
+
+def print_fit_summary(report: "Report", verbose: bool) -> None:
+    print_promises(report, verbose)
+    rows = [
+        f"{report['rows']:,} read: {report['training_rows']:,} to train on",
+        f"{report['calibration_rows']:,} to calibrate",
+        _if(report["left_out"], "{:,} left out with no text or no label"),
+    ]
     links = "; ".join(f"{fine} determines {coarse}" for fine, coarse in report["links"])
     print_facts(
-        ("Rows", f"{report['rows']:,} read: {used}"),
-        ("Left out", _if(report["left_out"], "{:,} with no text or no label")),
-        (
-            "Repeats",
-            _if(report["repeats"], "{:,} rows repeat another, and count as one with it"),
-        ),
+        ("Rows", ", ".join(filter(None, rows)) if report["rows"] else ""),
+        ("Repeats", _if(report["repeats"], "{:,} rows repeat another, and count as one with it")),
         ("Corrections", _if(report["corrections"], "{:,}")),
         ("Linked columns", links),
     )
-    for note in report["notes"][:_MOST_NOTES]:
+    shown = report["notes"] if verbose else report["notes"][:_MOST_NOTES]
+    for note in shown:
         say(f"  {note}")
-    if len(report["notes"]) > _MOST_NOTES:
-        say(f"  ... and {len(report['notes']) - _MOST_NOTES} more such notes; --json has them all.")
-    print_promises(report)
+    if more := len(report["notes"]) - len(shown):
+        say(f"  ... and {more} more such notes; --verbose has them all.")
 
 
-def print_promises(report: "Report") -> None:
+def print_promises(report: "Report", verbose: bool = False) -> None:
+    if verbose:
+        return _print_statistics(report)
+    for name, task in report["tasks"].items():
+        outlook = ""
+        if task["coverage"] is not None:
+            rows = task["calibration_rows"]
+            outlook = (
+                f", right on {task['accuracy']:.0%} of {rows:,} held-out rows; expect about "
+                f"{1 - task['unreviewed_rows'] / max(1, rows):.0%} of rows to need a look"
+            )
+        say(f"{name}: {counted(task['classes'], 'class')}{outlook}.", "bold")
+        backtest = _if(task.get("backtested_coverage"), f" Back-test: {_BACKTEST}.", zero=True)
+        say(f"  {task['guarantee']}{backtest}")
+    return None
+
+
+def _print_statistics(report: "Report") -> None:
     for name, task in report["tasks"].items():
         untrained = _if(task["untrained_classes"], ", and {:,} with no training row")
         say(f"\n{name}: {counted(task['classes'], 'class')}{untrained}", "bold")
@@ -92,8 +115,24 @@ def _print_label_promises(labels: Sequence[Mapping[str, Any]]) -> None:
     say("  The promise is an average. Either bound allows for an unlucky calibration draw.", "dim")
 
 
-def print_job_summary(summary: Mapping[str, Any]) -> None:
-    print_llm_use(summary)
+def print_job_summary(summary: Mapping[str, Any], verbose: bool) -> None:
+    for name, task in summary["tasks"].items():
+        flagged = sum(task["review_reasons"].values())
+        say(f"{name}: {flagged:,} of {counted(summary['rows'], 'row')} need a look.", "bold")
+        if not verbose:
+            bound, facts = task["max_error"], dict(_llm_facts(task) if summary["llm"] else ())
+            print_facts(
+                ("Failures", by_kind(task["failures"])),
+                ("Error bound", bound["text"] if bound and bound["threshold"] is not None else ""),
+                *((key, facts.get(key)) for key in ("Weight", "Asked")),
+            )
+    if verbose or summary["llm"]:
+        print_llm_use(summary)
+    if verbose:
+        _print_job_statistics(summary)
+
+
+def _print_job_statistics(summary: Mapping[str, Any]) -> None:
     for name, task in summary["tasks"].items():
         say(f"\n{name}", "bold")
         share, bound = task["review_share"], task["max_error"]
@@ -171,6 +210,8 @@ def print_estimate(
 def _llm_facts(task: Mapping[str, Any]) -> list[tuple[str, object]]:
     weighing, skipped = task["weighing"], task["skipped"]
     asked = f"{counted(task['asked'], 'row')}; replies changed {task['changed_by_llm']:,}"
+    if skipped.get("not_asked"):
+        asked = f"no row; its label followed the replies on {counted(task['from_llm'], 'row')}"
     if skipped.get("no_weight"):
         asked = "no row: the LLM is not being asked. --decision llm takes its replies regardless."
     prompts = _if(task["mean_prompt_chars"], "{:,.0f} characters on average")

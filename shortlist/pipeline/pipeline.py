@@ -103,6 +103,7 @@ class Pipeline:
                 f"parents. Fit the model with {option_name('classes')}, and give them there."
             )
         self.weighings, self.certificates = dict(weighings or {}), dict(certificates or {})
+        self._was_prepared = bool(weighings)
         # One question for several tasks needs a reply that is held to a schema.
         structured = llm is not None and llm.structured and self.options.template is None
         strategy = self.options.strategy
@@ -251,9 +252,11 @@ class Pipeline:
             for own, [prompts] in zip(result.tasks, self.prompts([text]), strict=True)
         }
 
-    def unweighed(self) -> list[list[int]]:
+    def unweighed(self, or_spoilt: bool = False) -> list[list[int]]:
         """The groups of tasks on which the LLM has yet to be weighed."""
-        known, tasks = self.recall_weighings(), self.model.tasks
+        weighings, tasks = self.recall_weighings().items(), self.model.tasks
+        or_spoilt &= not self._was_prepared  # workers must all use the driver's weights
+        known = {name for name, own in weighings if not (or_spoilt and own.badly_spoilt)}
         units = self.asker.units if self.fuses else []
         return [unit for unit in units if any(tasks[number].name not in known for number in unit)]
 
@@ -298,7 +301,7 @@ class Run:
         if session is None and pipeline.llm:
             session = self._own.enter_context(pipeline.llm.session())
         self._session, self.usage = session, session.usage if session else Usage()
-        self._weighing_calls = 0
+        self._weighing_calls, self._prepared = 0, False
 
     def __enter__(self) -> Self:
         return self
@@ -332,12 +335,13 @@ class Run:
         """
         pipeline, max_error = self.pipeline, self.pipeline.options.max_error
         with self.batched(lambda run: run.prepare(None, again, texts)), pipeline.preparing:
-            before, units = self.usage.calls, pipeline.unweighed()
+            before, units = self.usage.calls, pipeline.unweighed(or_spoilt=not self._prepared)
+            self._prepared = True
             generation = pipeline.generation + again
             for unit in pipeline.asker.units if again else units:
                 self.weigh(unit, pipeline.judge(unit, texts), generation, config)
             self._weighing_calls += self.usage.calls - before
-            if again:
+            if again or (units and self.usage.calls > before):
                 pipeline.certificates, pipeline.detectors = {}, {}
             if max_error is not None and not pipeline.certificates:
                 rows = pipeline.model.calibration_rows
@@ -475,7 +479,8 @@ class Run:
         step, most = f"{judge.doing} {llm.name} on {' and '.join(names)}", judge.most_calls
         bill = Bill(llm, generation)
         bill.add(questions_of(judge))
-        logger.warning("%s: at most %s, %s.", step, bill.in_words(), judge.rows_used)
+        if bill.calls:
+            logger.warning("%s: at most %s, %s.", step, bill.in_words(), judge.rows_used)
 
         def ask(questions: list[RowQuestion]) -> list[Reply]:
             nonlocal done

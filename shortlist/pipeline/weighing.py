@@ -60,6 +60,11 @@ class Weighing:
         """Not worth keeping: it had failures that may pass, or rests on one job's texts."""
         return self.agreed is not None or bool(_MAY_PASS & set(self.failures))
 
+    @property
+    def badly_spoilt(self) -> bool:
+        """So much that it serves only the job that made it."""
+        return sum(self.failures.get(kind, 0) for kind in _MAY_PASS) > self.questions / 10
+
     def summary(self, llm: str) -> dict[str, Any]:
         return asdict(self) | {"text": self._in_words(llm)}
 

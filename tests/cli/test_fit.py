@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 
 import pytest
 
@@ -26,9 +27,9 @@ def test_the_summary_accounts_for_rows_and_spellings(tmp_path):
     rows = [*TRAIN[["title", "hazard"]].to_numpy(), ["Eggs", " BIOLOGICAL "], ["Ham", ""]]
     train = write_csv(tmp_path / "t.csv", ["title", "hazard"], rows)
     command = ["fit", train, "--label", "hazard", "--scorer", "lexical", "-o", tmp_path / "m"]
-    said, report = shortlist(*command).stderr, summary_of(*command)
+    said, report = shortlist(*command, "--verbose").stderr, summary_of(*command)
     assert (report["rows"], report["left_out"]) == (len(rows), 1)
-    for words in ("1 with no text or no label", "'BIOLOGICAL'", "chosen by auto", "empty"):
+    for words in ("1 left out with no text", "'BIOLOGICAL'", "chosen by auto", "empty"):
         assert words in said
     assert report["tasks"]["hazard"]["guarantee"] in said
 
@@ -36,13 +37,31 @@ def test_the_summary_accounts_for_rows_and_spellings(tmp_path):
 def test_the_summaries_count_repeats_and_the_rows_behind_an_error_rate(tmp_path):
     rows = TRAIN[["title", "hazard"]].to_numpy().tolist()
     train, model = write_csv(tmp_path / "t.csv", ["title", "hazard"], rows * 2), tmp_path / "m"
-    fitted = shortlist("fit", train, "--label", "hazard", "--scorer", "lexical", "-o", model)
+    options = ["--label", "hazard", "--scorer", "lexical", "--verbose"]
+    fitted = shortlist("fit", train, *options, "-o", model)
     report = load(model).report_
     assert report["repeats"] >= len(rows)
     assert re.search(rf"Repeats +{report['repeats']}\b", fitted.stderr)
     passed = report["tasks"]["hazard"]["unreviewed_rows"]
-    for result in (fitted, shortlist("classify", model, train, "-o", tmp_path / "out.csv")):
+    for result in (
+        fitted,
+        shortlist("classify", model, train, "--verbose", "-o", tmp_path / "o.csv"),
+    ):
         assert re.search(rf"error of the others: [\d.]+% \(\d+ of {passed} rows\)", result.stderr)
+
+
+def test_a_summary_is_short_and_ends_with_a_next_command_that_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TRAIN.assign(kind=TRAIN.hazard.str[0], initial=TRAIN["product"].str[0]).to_csv("train.csv")
+    TRAIN[["title"]][:20].to_csv("NEW.csv", index=False)
+    labels = [f"--label={name}" for name in ("hazard", "product", "kind", "initial")]
+    command = ["fit", "train.csv", "--text=title", *labels, "--scorer=lexical", "-o", "my model"]
+    lines = shortlist(*command).stderr.splitlines()
+    assert len(lines) <= 20
+    said = shortlist(*shlex.split(lines[-1].removeprefix("Next: shortlist "))).stderr
+    flagged = read("labelled.csv").product_review.str.lower().eq("true").sum()
+    assert f"product: {flagged} of 20 rows need a look." in said
+    assert "Guarantee" not in said
 
 
 def test_a_warning_is_printed_once_and_plainly(train):

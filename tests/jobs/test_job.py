@@ -197,7 +197,7 @@ def test_a_dry_run_sends_nothing_and_brackets_the_calls(model, titles, out):
 
 def test_the_summary_says_what_the_llm_gained_or_that_it_is_not_asked(model, titles, out):
     with ScriptedServer(knowing) as good, ScriptedServer(lambda body: "banana") as useless:
-        gained = shortlist("classify", model, titles, "-o", out, *llm(good)).stderr
+        gained = shortlist("classify", model, titles, "-o", out, "--verbose", *llm(good)).stderr
         unasked = shortlist("classify", model, titles, "-o", out, *llm(useless)).stderr
     for words in ("estimated gain", "Tokens", "characters", "class cap", "empty", "held-out"):
         assert words in gained

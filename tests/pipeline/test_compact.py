@@ -99,6 +99,20 @@ def test_an_llm_that_knows_nothing_earns_no_weight(opened, echoes):
     assert [own["weight"] for own in weighings.values()] == [0, 0]
 
 
+def test_a_weighing_spoilt_by_failures_is_not_kept(opened):
+    class Flaky(Server):
+        down = True
+
+        async def ask(self, question, call):
+            reply = await super().ask(question, call)
+            return Reply(failure="timeout") if self.down and len(self.questions) % 2 else reply
+
+    clf = opened(llm=(llm := Flaky()))
+    assert clf.classify(NEW[:5]).attrs["summary"]["tasks"]["fine"]["weighing"]["failures"]
+    llm.down = False
+    assert not clf.classify(NEW[:5]).attrs["summary"]["tasks"]["fine"]["weighing"]["failures"]
+
+
 def test_a_model_swapped_behind_its_name_is_noticed_and_weighed_again(opened, tmp_path):
     opened(llm=Server()).weigh().save(tmp_path / "m")
     swapped = Server(0.0)
