@@ -1,7 +1,6 @@
 """Repeat the two papers' experiments, and print the tables of docs/papers.md.
 
 python benchmarks/papers.py table2 food/train.csv -o runs/food [--scorer NAME ...]
-python benchmarks/papers.py prompting food/train.csv -o runs/food [--llm local] [--sample 20]
 python benchmarks/papers.py thesis jigsaw/*.csv -o runs/jigsaw [--figures docs/images]
 """
 
@@ -10,10 +9,8 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from scipy.stats import binomtest
 
 from shortlist.eval import charts, compare
-from shortlist.eval.charts import figure
 
 COVERAGES = {"hazard-category": 0.95, "product-category": 0.95, "hazard": 0.8, "product": 0.5}
 SCORERS = ["random", "support", "bow-lr", "bow-svm", "tfidf-lr", "tfidf-svm", "hybrid"]
@@ -62,36 +59,6 @@ def table2(data: pd.DataFrame, options: argparse.Namespace) -> None:
     print(found.semeval[found.semeval["decision"] == "scorer"].round(3).to_string())
 
 
-def prompting(data: pd.DataFrame, options: argparse.Namespace) -> None:
-    """As in the paper, ALL is tried on hazard-category alone."""
-    shared = {"llms": options.llm, "sample": options.sample}
-    shared["llm_options"] = {"max_reply_tokens": options.max_reply_tokens}
-    parts = [
-        on_food(data, list(COVERAGES), options.output, strategies=["limit", "conf"], **shared),
-        on_food(data, ["hazard-category"], options.output / "all", strategies="all", **shared),
-    ]
-    rows = []
-    for found in parts:
-        for _, line in found.results[found.results["decision"] != "min-max"].iterrows():
-            setup = line[["task", "strategy", "decision"]].to_frame().T
-            own, classes = found.predictions.merge(setup), found.classes.merge(setup)
-            # A fold holds too few sampled rows for a macro-F1 of its own.
-            f1 = classes["f1"][classes["support"] + classes["predicted"] > 0].mean()
-            right = binomtest(int((own["true"] == own["pred"]).sum()), len(own))
-            rows.append(
-                [
-                    line["task"],
-                    line["strategy"] or line["scorer"],
-                    f"{f1:.2f}",
-                    "{:.2f} ({:.2f} to {:.2f})".format(right.statistic, *right.proportion_ci()),
-                    figure(line["mean_prompt_chars"], ".0f"),
-                    figure(line["failure_rate"], ".0%"),
-                    own["failure"][own["failure"] != ""].value_counts().to_dict(),
-                ]
-            )
-    print_table(["task", "set-up", "macro-F1", "accuracy", "characters", "fails", "kinds"], rows)
-
-
 def thesis(data: pd.DataFrame, options: argparse.Namespace) -> None:
     found = compare(
         data["comment_text"],
@@ -124,7 +91,7 @@ def thesis(data: pd.DataFrame, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (table2, prompting, thesis)}
+    parts = {part.__name__: part for part in (table2, thesis)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -132,9 +99,6 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--scorer", action="append")
-    parser.add_argument("--llm", default="local")
-    parser.add_argument("--sample", type=int, default=20)
-    parser.add_argument("--max-reply-tokens", type=int, default=20)
     parser.add_argument("--figures", type=Path)
     options = parser.parse_args()
     tables = [pd.read_csv(path, keep_default_na=False) for path in options.files]
