@@ -64,6 +64,28 @@ def banking(options):
             )
 
 
+def sheets(options):
+    """The same by sheets, with `teach` after each: six of 100 rows, and one of 600"""
+    frame, cache = read("banking77", "test"), EmbeddingCache()
+    texts, labels = frame.text.str.strip().tolist(), frame.label.tolist()
+    for size in (100, 600):
+        model = ShortlistClassifier(classes=sorted(set(labels))).fit().model_
+        for _ in range(600 // size):
+            review = Review(model, texts, cache=cache)
+            for card in review.batch(size):
+                review.answer(card.row, labels[card.row])
+            model = review.taught()
+        (right, covered), calibration = outcome(model, texts, labels), model.tasks[0].calibration
+        show(
+            sheet=size,
+            answers=len(model.known.corrections),
+            random=calibration.rows,
+            file_right=right.mean(),
+            promised=calibration.coverage,
+            rest_covered=covered[unanswered(review)].mean(),
+        )
+
+
 def simulated(options):
     """Reviews of 300 synthetic texts from 6 names and synonyms: 100 answers, two rounds"""
     names = [f"c{number:03d}" for number in range(6)]
@@ -147,4 +169,4 @@ def speed(options):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [banking, simulated, speed], seeds=3, reviews=200, jobs_model="")
+    run_parts(__doc__, [banking, sheets, simulated, speed], seeds=3, reviews=200, jobs_model="")

@@ -16,19 +16,16 @@ from shortlist.data.labels import Label, as_label
 from shortlist.errors import ShortlistError
 from shortlist.model.model import Model
 from shortlist.model.task import Task
-from shortlist.model.training import refit
-from shortlist.pipeline.pipeline import Pipeline
 from shortlist.scorers.base import EmbeddingCache, Progress, no_progress
 from shortlist.teaching.accuracy import FEWEST_ROWS, Accuracy, remaining_accuracy
+from shortlist.teaching.background import BackgroundPlanner
 from shortlist.teaching.decisions import Decision, DecisionLog, Labels
-from shortlist.teaching.learning import Learner
-from shortlist.teaching.planning import Plan, plan, plan_in_order, window
+from shortlist.teaching.planning import Plan, Planner
 from shortlist.teaching.queue import Answers, Queue
 from shortlist.teaching.suggestions import Suggestion, suggest
 
 ANSWERS_BETWEEN_ROUNDS = 10
 _PLANNED_ROWS = 100
-_CACHE_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -60,8 +57,9 @@ class Review:
         self.model, self.texts, self.log = model, texts, DecisionLog(log)
         self.queue = Queue(model, texts, self.log, second_look)
         self.lock, self._learning = threading.RLock(), threading.Lock()
-        self._cache = cache or EmbeddingCache(_CACHE_BYTES)
+        self.planner = Planner(model, self.queue, cache)
         self._plan: Plan | None = None
+        self._suggestions: dict[int, dict[str, Suggestion]] = {}
         self._predictions: dict[int, Labels] = {}  # for the random rows
         # For a row that was shown: the random rows passed over before it, and those like it.
         self._hidden: dict[int, tuple[list[int], list[int]]] = {}
@@ -87,20 +85,17 @@ class Review:
         """The next rows, for someone who answers them all before the model learns again."""
         planned = count + min(count + 10, len(self.queue.random))
         while not self._plan or not (self._plan.last or len(self._upcoming(count)) == count):
-            self._round(planned, page=False)
+            self._round(self.planner, planned, page=False)
             planned *= 2
         return [self.card(row) for row, _ in self._upcoming(count)]
 
     def card(self, row: int) -> Card:
         """Any row, such as one whose answer is to be changed."""
-        row, own = self._first(row), self._plan
+        text = self.texts[row := self._first(row)]
         if row in self.queue.is_random:
-            return Card(row, self.texts[row], True, {}, [])
-        known = own.suggestions.get(row) if own else None
-        suggestions = (
-            known or suggest(own.model if own else self.model, [self.texts[row]], False)[0]
-        )
-        return Card(row, self.texts[row], False, suggestions, self._alike(row, random=False))
+            return Card(row, text, True, {}, [])
+        suggestions = self._suggestions.get(row) or suggest(self.model, [text], words=False)[0]
+        return Card(row, text, False, suggestions, self._alike(row, random=False))
 
     def decision(self, row: int) -> Decision | None:
         """The one in force. A random row hides an answer that was not given blind."""
@@ -160,12 +155,12 @@ class Review:
                 or (unmeasured and not self._predictions)
             )
 
-    def learn(self, quick: bool = False) -> None:
+    def learn(self, quick: bool = False, planner: BackgroundPlanner | None = None) -> None:
         """Learn from the chosen rows' answers, and reorder the queue.
 
         `quick` finds no telling words or similar rows, and does not renew the accuracy.
         """
-        self._round(_PLANNED_ROWS, page=not quick)
+        self._round(planner or self.planner, _PLANNED_ROWS, page=not quick)
 
     def accuracy(self) -> dict[str, Accuracy | None]:
         """By task: the share of the unanswered texts that the model labels rightly, as last learnt.
@@ -195,10 +190,7 @@ class Review:
         """The model after `teach` on these texts and all answers. The random rows calibrate."""
         with self.lock:
             answers, corrections = self.queue.answers(), self.corrections()
-        with self._learning:
-            if self.queue.second_look:
-                return self._refit(corrections, progress)
-            return self._cached(self._learner(answers, corrections, progress).taught())
+        return self.planner.taught(answers, corrections, progress)
 
     def new_classes(self, task: Task) -> list[Label]:
         given = (label for own in self.queue.answers().labels.values() for label in own[task.name])
@@ -209,49 +201,22 @@ class Review:
         names = list(map(str, self._announced(task, labels)))
         return json.dumps(names, ensure_ascii=False) if task.multi_label else names[0]
 
-    def _round(self, count: int, page: bool) -> None:
+    def _round(self, planner: Planner | BackgroundPlanner, count: int, page: bool) -> None:
         with self._learning:
             with self.lock:
                 answers = self.queue.answers()
             known = self.queue.earlier.chosen
             new = {row: own for row, own in sorted(answers.chosen.items()) if own != known.get(row)}
-            if self.queue.second_look:
-                self._plan = plan_in_order(
-                    self._refit(self._dataset(new)), self.queue, answers, count
-                )
-                return
-            learner = self._learner(answers, self._dataset(new), count=count)
-            self._plan = plan(learner, self.queue, answers, count, page)
+            plan = planner.plan(answers, self._dataset(new), count, page)
+            with self.lock:
+                self._plan = plan
+                self._suggestions |= plan.suggestions
             if page and len(self._counted(answers)) >= FEWEST_ROWS:
-                self._predictions = self._predicted(self._cached(learner.taught()))
-
-    def _learner(
-        self, answers: Answers, given: Dataset, progress: Progress = no_progress, count: int = 0
-    ) -> Learner:
-        texts = [self.texts[row] for row in window(self.queue, answers, self.model.seed, count)]
-        return Learner(self.model, texts, given, progress, self._cache)
-
-    def _refit(self, given: Dataset, progress: Progress = no_progress) -> Model:
-        if not len(given):
-            return self.model
-        return refit(self.model, given.take([]), None, given, self._cache, progress)
-
-    def _cached(self, model: Model) -> Model:
-        model.scorer.scorer.cache = self._cache
-        return model
+                self._predictions = planner.predictions()
 
     def _counted(self, answers: Answers) -> set[int]:
         """The queue cannot want the random rows that the model holds, so they would bias it."""
         return answers.drawn.keys() - answers.wanted - self.queue.earlier.drawn.keys()
-
-    def _predicted(self, model: Model) -> dict[int, Labels]:
-        """The random rows' labels, as the output would have them."""
-        rows, pipeline = self.queue.random, Pipeline(model).replace(max_error=None)
-        found: dict[int, Labels] = {row: {} for row in rows}
-        for own in pipeline.run([self.texts[row] for row in rows]).tasks:
-            for row, cell in zip(rows, own.task.decode(own.predictions, own.scored), strict=True):
-                found[row][own.task.name] = cell if own.task.multi_label else [cell]
-        return found
 
     def _upcoming(self, count: int) -> list[tuple[int, list[int]]]:
         rows = self._plan.rows if self._plan else []

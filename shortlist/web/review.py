@@ -3,7 +3,6 @@
 import logging
 import secrets
 import socket
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from pydantic import BaseModel
 
 from shortlist.errors import JobStopped, ShortlistError
 from shortlist.jobs.review import ReviewJob
+from shortlist.teaching.background import BackgroundPlanner
 from shortlist.web import review_views as views
 from shortlist.web.server import address, listen, new_token, private_app, uvicorn_server
 
@@ -32,8 +32,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-# A request waits this long for the learning thread, each time that it needs the interpreter.
-_SWITCH_SECONDS = 0.001
 
 
 class RowAnswer(BaseModel):
@@ -52,7 +50,7 @@ class ReviewPage:
 
     def __init__(self, job: ReviewJob, listener: socket.socket | None = None) -> None:
         self.job, self.review, self._listener = job, job.review, listener or listen()
-        self._token = new_token()
+        self._token, self._planner = new_token(), BackgroundPlanner(job.review.planner)
         self.url = f"{address(self._listener)}/?token={self._token}"
         self._changed, self._learning, self._failure = threading.Event(), False, ""
         self._server = uvicorn_server(self._app())
@@ -73,8 +71,7 @@ class ReviewPage:
                 if self.review.due:
                     self._learn()
 
-        usual, thread = sys.getswitchinterval(), threading.Thread(target=keep_learning, daemon=True)
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        thread = threading.Thread(target=keep_learning, daemon=True)
         thread.start()
         self._changed.set()
         try:
@@ -82,18 +79,19 @@ class ReviewPage:
         finally:
             self.stop()
             self._changed.set()
+            self._planner.close()
             thread.join()
-            sys.setswitchinterval(usual)
 
     def _learn(self) -> None:
         self._learning = True
         try:
-            self.review.learn()
+            self.review.learn(planner=self._planner)
             self._failure = ""
             self._changed.set()  # More answers may have come meanwhile.
-        except Exception as error:  # The person can go on with the rows that are planned.
-            self._failure = str(error) or type(error).__name__
-            logger.warning("The model cannot learn: %s", self._failure)
+        except ShortlistError as error:  # The person can go on with the rows that are planned.
+            if not self._server.should_exit:
+                self._failure = str(error)
+                logger.warning("The model cannot learn: %s", error)
         finally:
             self._learning = False
 
@@ -147,7 +145,7 @@ class ReviewPage:
         return response
 
     def _api(self) -> APIRouter:
-        # Quick work stays on the event loop, since each change of thread waits for the learner.
+        # Answers stay on the event loop, so that each tab's check and its answer are one step.
         api, review = APIRouter(), self.review
 
         @api.get("/tasks")

@@ -52,6 +52,7 @@ def serve(tmp_path):
 
         def start(model, source):
             job = stack.enter_context(ReviewJob(model, str(source), tmp_path / "out.csv"))
+            job.review.learn()
             page = ReviewPage(job)
             (thread := threading.Thread(target=page.serve)).start()
             stack.callback(thread.join)
