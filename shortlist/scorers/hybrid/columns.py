@@ -27,8 +27,8 @@ _MOST_APART = 4  # further columns are read only among the others
 
 @dataclass
 class Columns(Stored):
-    """Each column is read apart, a long one as an excerpt. Where that leaves something out, the
-    n-grams of all are also read whole and joined."""
+    """Each column is read apart, a long one as an excerpt. Where that leaves something out, all
+    are also read whole and joined. The encoder reads short columns apart, and long ones joined."""
 
     read: list[int] = stored("read")  # the columns that tell something, the most telling first
     features: list[Features] = stored("features", Features)  # for the first of those, then joined
@@ -38,7 +38,11 @@ class Columns(Stored):
 
     def __post_init__(self) -> None:
         for features in self.features:
-            features.encoder = features.encoder and self.features[0].encoder  # opened only once
+            features.encoder = features.encoder and self.encoder  # so that it is opened only once
+
+    @property
+    def encoder(self) -> SentenceEncoder | None:
+        return next((own.encoder for own in self.features if own.encoder), None)
 
     @classmethod
     def fit(
@@ -59,16 +63,18 @@ class Columns(Stored):
         chars = [max(_EXCERPT_CHARS, 0 if many else n) for many, n in zip(long, usual, strict=True)]
         excerpts, wholes = zip(*map(_read, columns, passages, chars), strict=True)
 
-        def fit(texts: list[str], encoder: SentenceEncoder | None) -> _Fitted:
+        def fit(texts: list[str], embed: bool) -> _Fitted:
             own = replace(examples, texts=texts)
-            found = Features.fit(own, data.targets, encoder, data.cache, progress)
+            found = Features.fit(
+                own, data.targets, encoder if embed else None, data.cache, progress
+            )
             return _Fitted(*found, _correlations(found[1], examples))
 
-        fitted = [fit(texts, encoder) for texts in excerpts]
+        fitted = [fit(texts, not many) for texts, many in zip(excerpts, long, strict=True)]
         read = _telling(np.array([each.scores for each in fitted]), excerpts)
         fitted = [fitted[column] for column in read[:_MOST_APART]]
-        if len(read) > 1 or long[read[0]]:
-            fitted.append(fit(_joined([wholes[column] for column in read]), None))
+        if (any_long := any(long[column] for column in read)) or len(read) > 1:
+            fitted.append(fit(_joined([wholes[column] for column in read]), any_long))
         shares = np.column_stack([each.scores**2 + 1 for each in fitted]).astype(np.float32)
         shares /= shares.sum(axis=1, keepdims=True)
         self = cls(read, [each.features for each in fitted], shares, passages, chars)

@@ -49,7 +49,7 @@ class LexicalScorer(Scorer):
         earlier = data.earlier if isinstance(data.earlier, LexicalScorer) else None
         if earlier:
             self.notes, self.warnings = earlier.notes, earlier.warnings
-        encoder = earlier._columns.features[0].encoder if earlier else self._new_encoder(data)
+        encoder = earlier._columns.encoder if earlier else self._new_encoder(data)
         known = earlier._glossaries if earlier else [None] * len(data.targets)
         self._glossaries = [
             Glossary.of(target, encoder, old, progress) if target.listed else None
@@ -151,7 +151,7 @@ class HybridScorer(LexicalScorer):
         return np.vstack(blocks)
 
     def connect(self, server: Embed) -> None:
-        encoder = self._columns.features[0].encoder
+        encoder = self._columns.encoder
         if encoder and encoder.source.name.startswith(SERVED):
             encoder.server = server
 

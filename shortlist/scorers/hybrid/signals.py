@@ -32,9 +32,11 @@ class Signals:
             return parts[0]
 
         def means(by_column: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
-            # Only the last part can lack the encoder's signals.
-            stacks = ([a for a in own if a is not None] for own in zip_longest(*by_column))
-            return [np.average(own, axis=0, weights=shares[: len(own)]) for own in stacks]
+            found = []
+            for arrays in zip_longest(*by_column):  # A part may lack the encoder's signals.
+                kept = [n for n, array in enumerate(arrays) if array is not None]
+                found.append(np.average([arrays[n] for n in kept], axis=0, weights=shares[kept]))
+            return found
 
         [nearest] = means([p.nearest] for p in parts)
         if parts[0].listed:
