@@ -100,8 +100,8 @@ async def burst(url, texts, seconds):
 
 
 def milliseconds(seconds):
-    median, p99 = 1000 * np.quantile(seconds, [0.5, 0.99])
-    return {"median_ms": median, "p99_ms": p99}
+    least, median, p99 = 1000 * np.quantile(seconds, [0, 0.5, 0.99])
+    return {"least_ms": least, "median_ms": median, "p99_ms": p99}
 
 
 def throughput(options):
