@@ -90,15 +90,12 @@ def teach(
 
 
 def _print_summary(summary: "TeachSummary") -> None:
-    report, guesses = summary["report"], summary["guesses"]
-    nothing = "nothing: texts alone are unlikely to improve this model"
+    report, guesses, answers = summary["report"], summary["guesses"], summary["answers"]
+    nothing = "" if answers else "nothing: texts alone are unlikely to improve this model"
     print_facts(
         ("Texts", f"{summary['texts']:,} read"),
         ("From texts alone", f"labels for {counted(guesses, 'text')}" if guesses else nothing),
-        (
-            "From an LLM",
-            (summary["answers"] and f"labels for {counted(summary['answers'], 'text')}") or "",
-        ),
+        ("From an LLM", f"labels for {counted(answers, 'text')}" if answers else ""),
         ("Corrections", report["corrections"] or ""),
         *((name, weighing["text"]) for name, weighing in summary["weighings"].items()),
         ("Asking ended", _STOPPED.get(summary["stopped"] or "")),

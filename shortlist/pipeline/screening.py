@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,15 @@ FEWEST_CALLS = 8
 SCREENED_TEXTS = 2_048  # the surest are sought among a job's first texts
 _SURE_SHARE = 0.25
 _ROWS_A_CLASS = 2  # before any class has more, so that no one mistake of the scorer's decides
-_LEAST_KAPPA, _MOST_LUCK = 0.5, 0.04
+_MOST_LUCK = 0.02
 _PICK_WEIGHT = 0.8  # a pick overrules the scorer wherever that is less sure than this
+
+
+class _Surest(NamedTuple):
+    rows: np.ndarray
+    wanted: np.ndarray  # what to ask about each
+    answers: np.ndarray  # the scorer's
+    confidence: float  # its mean probability for them
 
 
 class Screener:
@@ -44,11 +52,11 @@ class Screener:
             number: _surest(model.tasks[number], np.vstack([s[number] for s in scores]), calls)
             for number in unit
         }
-        self.most_calls = sum(len(rows) for rows, _, _ in self._sure.values())
+        self.most_calls = sum(len(sure.rows) for sure in self._sure.values())
 
     def questions(self, offline: bool = False) -> Iterator[Parts]:
         """One part a call. A question's `row` is its place among its task's surest rows."""
-        for number, (rows, wanted, _) in self._sure.items():
+        for number, (rows, wanted, _, _) in self._sure.items():
             scored = self._asker.model.score([self._texts[row] for row in rows], look_up=False)
             queries = self._asker.prompters[number].queries(
                 scored.texts, scored.probabilities[number], scored.sets[number], scored.similarity
@@ -65,7 +73,7 @@ class Screener:
         return {number: self._verdict(number, own) for number, own in answered.items()}
 
     def _verdict(self, number: int, answered: Answered) -> Weighing:
-        expected, agreed = self._sure[number][2], 0
+        expected, agreed = self._sure[number].answers, 0
         for asked, answer in answered:
             place = self._asker.prompters[number].true_option(expected, asked.row, asked.options)
             agreed += place is not None and answer.pick == asked.options[place]
@@ -73,7 +81,8 @@ class Screener:
         chance = float(np.mean([1 / len(asked.options) for asked, _ in answered] or [1]))
         # Two or three class names are too few for a test, and then all must agree.
         no_luck = agreed == count or bdtrc(agreed - 1, count, chance) <= _MOST_LUCK
-        passed = no_luck and agreed >= count * (chance + _LEAST_KAPPA * (1 - chance)) > 0
+        # Even a perfect LLM agrees only where the scorer is right, so half of that is asked for.
+        passed = no_luck and agreed >= count * (chance + self._sure[number].confidence) / 2 > 0
         return Weighing(
             _PICK_WEIGHT if passed else 0.0,
             questions=count,
@@ -83,20 +92,19 @@ class Screener:
         )
 
 
-def _surest(
-    task: Task, probabilities: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, a mask of what to ask about each, and the scorer's answers."""
+def _surest(task: Task, probabilities: np.ndarray, count: int) -> _Surest:
     if not task.multi_label:
         rows = _varied(probabilities, count)
-        return rows, np.ones(len(rows), dtype=bool), probabilities[rows].argmax(axis=1)
+        own, wanted = probabilities[rows], np.ones(len(rows), dtype=bool)
+        return _Surest(rows, wanted, own.argmax(axis=1), float(own.max(axis=1).mean()))
     # Half are the surest of "yes" and half of "no", so that neither reply passes alone.
     askable = np.arange(len(task.classes)) != getattr(task, "none", None)
     yes, no = (np.where(askable, own, -1) for own in (probabilities, 1 - probabilities))
     first, second = _varied(yes, count // 2), _varied(no, count // 2)
-    labels = np.concatenate([yes[first].argmax(axis=1), no[second].argmax(axis=1)])
-    wanted = labels[:, None] == np.arange(len(task.classes))
-    return np.append(first, second), wanted, wanted & (np.arange(len(labels)) < len(first))[:, None]
+    own = np.vstack([yes[first], no[second]])
+    wanted = own.argmax(axis=1)[:, None] == np.arange(len(task.classes))
+    answers = wanted & (np.arange(len(own)) < len(first))[:, None]
+    return _Surest(np.append(first, second), wanted, answers, float(own.max(axis=1).mean()))
 
 
 def _varied(probabilities: np.ndarray, count: int) -> np.ndarray:

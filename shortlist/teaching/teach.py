@@ -33,7 +33,7 @@ _ROUNDS, _FEWEST_A_ROUND = 8, 50
 _SLOW_ROUNDS, _SLOW_ROWS = 3, 3_000
 _ROWS_TO_WEIGH = 500  # a scorer with so many may well be better than an LLM that agrees with it
 _LEAST_NEWS = 0.1  # the share of a round's answers that must differ from the model's labels
-_CANDIDATES = 10
+_CANDIDATES, _USUAL_SHOTS = 10, 4
 
 
 class TeachSummary(TypedDict):
@@ -100,7 +100,7 @@ def estimate_teaching(
     options: TeachOptions = TeachOptions(),  # noqa: B008 (it is frozen)
     progress: Progress = no_progress,
 ) -> Estimate:
-    """From stopping after one round, to asking all. Later rounds' prompts will differ a little."""
+    """From stopping after one round, to asking all. Later rounds' prompts are estimated."""
     least, most = Bill(pipeline.llm, 0), Bill(pipeline.llm, 0)
     if not (pipeline.llm and options.questions):
         return least.up_to(most, len(texts), [0, 0], 0, None)
@@ -110,9 +110,14 @@ def estimate_teaching(
     least.add(judging)
     most.add(judging)
     weighing_calls, left = [most.calls] * 2, options.questions - len(judging)
-    questions = teacher.next_questions(left, left)[1]
-    least.add(questions[: teacher.round_size(left)])
-    most.add(questions)
+    questions, size = teacher.next_questions(left, left)[1], teacher.round_size(left)
+    least.add(questions[:size])
+    most.add(questions[:size])
+    for asked in questions[size:]:  # By then, earlier answers are there to be shown as examples.
+        prompt, missing = asked.question.prompt, max(_USUAL_SHOTS - len(asked.shots), 0)
+        example = f"\n{prompt.splitlines()[-1]} a label of usual length"
+        longer = replace(asked.question, prompt=f"{prompt}\n{example * missing}")
+        most.add([replace(asked, question=longer)])
     sample = questions[0].question.prompt if questions else None
     return least.up_to(most, len(texts), weighing_calls, 0, sample)
 

@@ -10,6 +10,7 @@ import pytest
 
 from shortlist import ShortlistClassifier, ShortlistError, load
 from shortlist.data.dataset import Origin
+from shortlist.llm.backends.base import estimate_tokens
 from testbed.batch_server import BatchServer
 from testbed.cli import llm, read, shortlist, summary_of, write_csv
 from testbed.corpus import Scripted, always_right, named, query_of
@@ -211,6 +212,8 @@ def test_a_budget_stops_the_command_and_the_same_command_resumes(files, tmp_path
         assert not out.exists()
         printed = shortlist(*command).stderr
     assert len(server.prompts) == len(set(server.prompts)) <= 130
+    tokens = sum(map(estimate_tokens, server.prompts))
+    assert tokens == pytest.approx(estimate["prompt_tokens"][1], rel=0.1)
     assert "agreed with" in printed and "90 more replies reused" in printed
 
     shortlist("classify", out, files[1], "-o", tmp_path / "out.csv")
