@@ -301,8 +301,7 @@ class _Trainer:
         texts, tunes = [self.rows.texts[r] for r in rows], self.rows.origins[rows] == Origin.SAMPLE
         groups = self.groups[rows]
         data = TrainingSet(texts, targets, groups, self.seed, tunes, self.cache, self.earlier)
-        guessed = self.rows.origins[rows] == Origin.GUESS
-        data = replace(data, server=encoder_server(self.options), guessed=guessed)
+        data = replace(data, server=encoder_server(self.options), origins=self.rows.origins[rows])
         trained, held_out = TrainedScorer.fit(self.options.scorer, data, self.progress)
         self.earlier = trained.scorer
         return trained, held_out

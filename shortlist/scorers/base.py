@@ -95,7 +95,7 @@ class TrainingSet:
     cache: EmbeddingCache | None = None
     earlier: "Scorer | None" = None  # fitted on the same tasks; its work may be used again
     server: Embed | None = None
-    guessed: np.ndarray | None = None  # (rows,) bool: its label is an earlier scorer's own
+    origins: np.ndarray | None = None  # (rows,) of the labels, or None if all are people's
 
     def tuning_rows(self) -> np.ndarray:
         return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
@@ -103,9 +103,9 @@ class TrainingSet:
     def take(self, rows: np.ndarray) -> "TrainingSet":
         texts, tunes = [self.texts[row] for row in rows], np.isin(rows, self.tuning_rows())
         targets = [replace(target, y=target.y[rows]) for target in self.targets]
-        guessed = None if self.guessed is None else self.guessed[rows]
+        origins = None if self.origins is None else self.origins[rows]
         own = replace(self, texts=texts, targets=targets, groups=self.groups[rows])
-        return replace(own, tunes=tunes, guessed=guessed)
+        return replace(own, tunes=tunes, origins=origins)
 
 
 @dataclass(frozen=True)

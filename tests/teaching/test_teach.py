@@ -51,9 +51,19 @@ def test_texts_alone_teach_whatever_the_classes_sizes(bare, tail, tmp_path):
     assert np.allclose(alone, together[[3, 9]], atol=1e-6)
 
 
-def test_sets_cover_the_texts_that_were_taught_from_as_they_do_new_ones(bare):
+@pytest.mark.parametrize("questions", [0, 224])
+def test_sets_cover_the_texts_that_were_taught_from_as_they_do_new_ones(bare, questions):
     texts, labels, _ = named(900, signal=0.35, seed=4)
-    clf = taught(bare, texts[:500]).set_params(coverage=0.9).calibrate(texts[500:], labels[500:])
+    truth = dict(zip(texts, labels, strict=True))
+
+    def often_wrong(prompt):
+        return (
+            truth[query_of(prompt)] if zlib.crc32(prompt.encode()) % 2 else NAMES[len(prompt) % 8]
+        )
+
+    trusting = copy.copy(bare).set_params(decision="llm")
+    clf = taught(trusting, texts[:500], often_wrong, questions=questions)
+    clf.set_params(coverage=0.9).calibrate(texts[500:], labels[500:])
     assert clf.score(texts[:500], labels[:500]) < 0.8
     sets = clf.predict_set(texts[:500])
     assert np.mean([label in own for label, own in zip(labels, sets, strict=False)]) > 0.85

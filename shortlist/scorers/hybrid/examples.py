@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from shortlist.data.dataset import Origin
 from shortlist.data.duplicates import text_key
 from shortlist.scorers.base import Stored, Target, TrainingSet, stored
 
@@ -62,32 +63,37 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Guesses(Stored):
-    """Texts that train with a label of the scorer's own making. Each is scored without itself.
+class MachineLabels(Stored):
+    """Texts that train with a machine's label, and so are scored without themselves.
 
-    Otherwise it would be certain of its guess, and sets made for new texts would miss there.
+    Otherwise each would be certain of that label, and sets made for new texts would miss there.
+    An LLM's answer is evidence from outside, so there the scores with it count too.
     """
 
     hashes: np.ndarray | None = stored("hashes", default=None)  # sorted
     landmarks: np.ndarray | None = stored("landmarks", default=None)
+    by_llm: np.ndarray | None = stored("by_llm", default=None)
 
     @classmethod
     def of(cls, data: TrainingSet, examples: Examples) -> Self:
-        if data.guessed is None or not data.guessed.any():
+        if data.origins is None:
             return cls()
         own = examples.of_rows
-        rows = np.flatnonzero(~np.isin(own, own[~data.guessed]) & (own < examples.n_landmarks))
+        by_machine = ~np.isin(own, own[data.origins < Origin.LLM])
+        rows = np.flatnonzero(by_machine & (own < examples.n_landmarks))
         texts = [data.texts[row] for row in rows.tolist()]
         hashes, first = np.unique(_hashes(texts), return_index=True)
-        return cls(hashes, own[rows[first]]) if len(rows) else cls()
+        by_llm = np.isin(own[rows[first]], own[data.origins == Origin.LLM])
+        return cls(hashes, own[rows[first]], by_llm) if len(rows) else cls()
 
-    def landmarks_of(self, texts: Sequence[str]) -> np.ndarray:
-        """Each text's own, or -1."""
-        if self.hashes is None or self.landmarks is None:
-            return np.full(len(texts), -1)
+    def find(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's own landmark or -1, and whether an LLM labelled it."""
+        if self.hashes is None or self.landmarks is None or self.by_llm is None:
+            return np.full(len(texts), -1), np.zeros(len(texts), dtype=bool)
         hashes = _hashes(texts)
         places = np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
-        return np.where(self.hashes[places] == hashes, self.landmarks[places], -1)
+        found = self.hashes[places] == hashes
+        return np.where(found, self.landmarks[places], -1), found & self.by_llm[places]
 
 
 def _hashes(texts: Sequence[str]) -> np.ndarray:

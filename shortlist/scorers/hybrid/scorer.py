@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from shortlist.data.dataset import Origin
 from shortlist.errors import ShortlistError
 from shortlist.process import single_threaded_blas
 from shortlist.scorers.base import (
@@ -20,7 +21,7 @@ from shortlist.scorers.base import (
 from shortlist.scorers.hybrid.columns import Columns
 from shortlist.scorers.hybrid.encoder import SERVED, SentenceEncoder
 from shortlist.scorers.hybrid.encoder_files import EncoderSource
-from shortlist.scorers.hybrid.examples import Examples, Guesses
+from shortlist.scorers.hybrid.examples import Examples, MachineLabels
 from shortlist.scorers.hybrid.features import Features
 from shortlist.scorers.hybrid.glossary import Glossary
 from shortlist.scorers.hybrid.language import ENGLISH_ENCODER, MULTILINGUAL_ENCODER, other_languages
@@ -29,6 +30,7 @@ from shortlist.scorers.hybrid.ngrams import gather
 from shortlist.scorers.hybrid.reranker import Reranker, TaskRanker
 
 _BLOCK_TEXTS = 512
+_ANSWER_SHARE = 0.7  # enough that an LLM's answer mostly stands, while its rivals stay in the set
 
 
 class LexicalScorer(Scorer):
@@ -58,16 +60,17 @@ class LexicalScorer(Scorer):
         self._columns, signals, nearest = Columns.fit(
             data, examples, encoder, self._glossaries, progress
         )
-        self.passages, self._guesses = self._columns.passages, Guesses.of(data, examples)
+        self.passages, self._machine_labels = (
+            self._columns.passages,
+            MachineLabels.of(data, examples),
+        )
 
         progress("Calibrating", 0, 1)
         labels, held = examples.labels, examples.held
         single = [task for task, target in enumerate(data.targets) if not target.multi_label]
         self._label_models: list[LabelModel | None] = [None] * len(signals)
-        found, guessed = (
-            {},
-            0 if data.guessed is None else data.guessed.sum() / max(len(data.texts), 1),
-        )
+        found = {}
+        guessed = float(np.sum(data.origins == Origin.GUESS)) / max(len(data.texts), 1)
         with single_threaded_blas:
             for task in np.setdiff1d(range(len(signals)), single):
                 fitted = LabelModel.fit(signals[task], labels[task], held, rng)
@@ -86,14 +89,22 @@ class LexicalScorer(Scorer):
         return HeldOut(examples.held_rows, probabilities, nearest[places])
 
     def score(self, texts: Sequence[str]) -> Scores:
-        def score_chunk(rows: slice) -> list[np.ndarray]:
-            signals, similarity = self._columns.signals(encoded, rows, self._glossaries, own[rows])
+        def score_without(rows: slice, landmarks: np.ndarray) -> list[np.ndarray]:
+            signals, similarity = self._columns.signals(encoded, rows, self._glossaries, landmarks)
             tasks = list(zip(self._label_models, signals, strict=True))
             ranked = iter(self._reranker.probabilities([own for model, own in tasks if not model]))
             found = [model.probabilities(own) if model else next(ranked) for model, own in tasks]
             return [similarity, *found]
 
-        own = self._guesses.landmarks_of(texts)
+        def score_chunk(rows: slice) -> list[np.ndarray]:
+            arrays, answered = score_without(rows, own[rows]), by_llm[rows]
+            if answered.any():
+                whole = score_without(rows, np.full(len(answered), -1))
+                for array, other in zip(arrays, whole, strict=True):
+                    array[answered] += _ANSWER_SHARE * (other[answered] - array[answered])
+            return arrays
+
+        own, by_llm = self._machine_labels.find(texts)
         with single_threaded_blas:
             encoded = self._columns.encode(texts, self.cache)
             similarity, *probabilities = gather(score_chunk, encoded[-1].texts)
@@ -108,7 +119,7 @@ class LexicalScorer(Scorer):
     def state(self) -> State:
         return {
             "pool": self.pool,
-            "guesses": self._guesses.state(),
+            "machine_labels": self._machine_labels.state(),
             "columns": self._columns.state(),
             "reranker": [task.state() for task in self._reranker.tasks],
             "label_models": [model and model.state() for model in self._label_models],
@@ -119,7 +130,7 @@ class LexicalScorer(Scorer):
     def from_state(cls, state: State) -> Self:
         self = cls()
         self.pool = state["pool"]
-        self._guesses = Guesses.from_state(state.get("guesses", {}))
+        self._machine_labels = MachineLabels.from_state(state.get("machine_labels", {}))
         if "columns" in state:
             self._columns = Columns.from_state(state["columns"])
         else:  # format 1 read the start of the joined text
