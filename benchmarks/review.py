@@ -3,6 +3,7 @@
 True labels stand in for the person. The page's parts need Chromium.
 """
 
+import os
 import random
 import tempfile
 import time
@@ -151,21 +152,31 @@ def speed(options):
             page.wait_for_selector("#card:not([hidden])")
             page.evaluate(_STOPWATCH)
 
+            # On a busy machine, the page's own CPU time says more than the clock.
+            tools = page.context.new_cdp_session(page)
+            tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+            def cpu():
+                metrics = tools.send("Performance.getMetrics")["metrics"]
+                return next(1000 * own["value"] for own in metrics if own["name"] == "TaskDuration")
+
             def press(key, kind):
+                before = cpu()
                 page.keyboard.press(key)
                 page.wait_for_timeout(150)
                 while not (timing := page.evaluate("timings.pop()")):
                     page.wait_for_timeout(50)
-                times[kind].append(timing)
+                times[kind].append([*timing, cpu() - before])
 
-            for _ in range(80):
+            for _ in range(60):
                 for letter in rng.choice([name for name in names if name[:3].isalpha()])[:3]:
                     press(letter, "type-ahead")
                 press("Enter", "next row")
     for kind, own in times.items():
-        for learning, part in pd.DataFrame(own, columns=["ms", "on"]).groupby("on").ms:
-            figures = {"median": part.median(), "p95": part.quantile(0.95), "most": part.max()}
-            show(kind=kind, learning=learning, keys=len(part), **figures)
+        for learning, part in pd.DataFrame(own, columns=["ms", "on", "cpu"]).groupby("on"):
+            median, p95, most = part.ms.quantile([0.5, 0.95, 1])
+            figures = {"median": median, "p95": p95, "most": most, "most_cpu": part.cpu.max()}
+            show(kind=kind, learning=learning, keys=len(part), **figures, load=os.getloadavg()[0])
 
 
 if __name__ == "__main__":

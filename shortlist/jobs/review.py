@@ -15,7 +15,7 @@ from shortlist.errors import ShortlistError
 from shortlist.jobs.corrections import CANDIDATES, CLASSIFY_FIELDS, DRAW, added_to, checked_rows
 from shortlist.jobs.inputs import open_texts, present
 from shortlist.jobs.job import CHUNK_ROWS
-from shortlist.jobs.outputs import LABELLED, check_output, output_file
+from shortlist.jobs.outputs import check_output, output_file
 from shortlist.jobs.sheet import SHEET, sheet_columns, sheet_layout
 from shortlist.jobs.tables import write_table
 from shortlist.jobs.tables.header import fold
@@ -29,6 +29,8 @@ from shortlist.scorers.base import Progress, no_progress
 from shortlist.teaching.audit import AUDIT_FIELDS
 from shortlist.teaching.review import Card, Review
 from shortlist.teaching.suggestions import MOST_CANDIDATES, Candidate, Suggestion
+
+REVIEWED = "reviewed table"  # not `classify`'s kind, which would replace a person's answers
 
 
 class ReviewJob:
@@ -56,7 +58,7 @@ class ReviewJob:
         self.columns = self._own_columns(model)
         if schema := self.table.arrow_schema:  # A renewed column may get another type.
             self.table.arrow_schema = [field for field in schema if field.name in self.columns]
-        self._check_output(SHEET if sheet else LABELLED)
+        self._check_output(SHEET if sheet else REVIEWED)
         texts = as_texts(self.frame[self.text_columns])
         if not any(texts):
             raise ShortlistError(f"{self.table.name} has no text to review.")
@@ -130,7 +132,7 @@ class ReviewJob:
     ) -> Summary:
         review, start, about = self.review, 0, dict[str, Any]()
         with (
-            output_file(self.output, LABELLED, self._inputs, self._overwrite, about) as draft,
+            output_file(self.output, REVIEWED, self._inputs, self._overwrite, about) as draft,
             write_table(draft, self.table) as writer,
             pipeline.start(progress) as run,
         ):

@@ -262,6 +262,8 @@ class Review:
             own = [as_label(v) for v in (cell if isinstance(cell, list | tuple | set) else [cell])]
             if None in own or (len(own) != 1 and not task.multi_label):
                 raise ShortlistError(f"Give {task.name!r} a label, not {cell!r}; or skip the row.")
+            if not own and (none := getattr(task, "none", None)) is not None:
+                own = [task.classes.values[none]]
             checked[task.name] = list(dict.fromkeys(self._spelt(task, label) for label in own))
         return checked
 

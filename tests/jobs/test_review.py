@@ -6,7 +6,7 @@ import pytest
 from shortlist.jobs.review import ReviewJob
 from shortlist.model.file import load_model
 from testbed.cli import TRAIN, fit_sample, parsed, read, shortlist, write_csv
-from testbed.corpus import corpus
+from testbed.corpus import corpus, tagged
 
 TEXTS, LABELS = corpus(200, 4, seed=3, signal=0.5)
 TRUTH = dict(zip(TEXTS, LABELS, strict=True))
@@ -77,10 +77,33 @@ def test_the_output_goes_back_into_teach_and_into_a_review(files, tmp_path, suff
     assert (read(again)["kind_pred"] == read(out)["kind_pred"]).mean() > 0.95
 
 
+def test_several_labels_a_row_and_several_text_columns_come_back_whole(tmp_path):
+    def table(name, seed):
+        texts, tags = tagged(60, seed)
+        joined = ["|".join(tags.columns[row]) for row in tags.to_numpy(dtype=bool)]
+        rows = zip(texts, (text[:7] for text in texts), joined, strict=True)
+        return write_csv(tmp_path / name, ["body", "subject", "tags"], rows)
+
+    model, out = tmp_path / "model", tmp_path / "out.xlsx"
+    options = ["--text", "subject", "--text", "body", "--label", "tags", "--multi-label"]
+    shortlist("fit", table("train.csv", 0), *options, "--scorer", "lexical", "-o", model)
+    given = [["c001", "new: a, b|c"], [], ["c002"]]
+    with ReviewJob(model, str(table("new.csv", 1)), out) as job:
+        for labels in given:
+            job.review.answer((card := job.review.next()).row, labels)
+            assert ("tags" in dict(job.fields(card))) <= (not card.blind)
+        job.save()
+    shortlist("teach", model, out, "--corrections", out, "-o", taught := tmp_path / "taught")
+    known = load_model(taught).known.corrections.labels["labels"]
+    assert sorted(map(sorted, known)) == [[], ["a, b|c", "c001"], ["c002"]]
+    assert card.text in load_model(taught).calibration_rows.texts
+
+
 def test_an_output_that_was_edited_is_not_replaced(files, tmp_path):
     (fit, texts), out = files, tmp_path / "out.csv"
     with ReviewJob(fit(), str(texts), out) as job:
         job.save()
+    assert "is not replaced" in shortlist("classify", fit(), texts, "-o", out, status=2).stderr
     out.write_text(edited := out.read_text() + "200,mine\n")
     assert "is not replaced" in shortlist("review", fit(), texts, "-o", out, status=2).stderr
     assert out.read_text() == edited
