@@ -3,6 +3,7 @@
 import json
 import os
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from os import PathLike
@@ -66,8 +67,10 @@ class DecisionLog:
             self._append({"undo": number})
 
     def close(self) -> None:
-        if self._file:
+        if self._file and not self._file.closed:
             self._file.close()
+            with suppress(OSError):
+                os.unlink(self._lock.lock_file)
             self._lock.release()
 
     def _apply(self, entry: dict[str, Any]) -> None:

@@ -67,7 +67,7 @@ def status(review: Review) -> dict[str, Any]:
     with review.lock:
         queue, answers, accuracy = review.queue, review.queue.answers(), review.accuracy()
         known = next(filter(None, accuracy.values()), None)
-        basis = f"It shows once {FEWEST_ROWS} random rows are answered."
+        basis = "It shows once enough random rows are answered."
         if known:
             basis = f"A {CONFIDENCE:.0%} interval, from {known.random_rows:,} random rows."
         return {

@@ -289,7 +289,7 @@ function optionItem({ label, probability, example, synonym, note, isNew }, place
     item.lastChild.style.setProperty("--share", percent(probability));
   }
   Object.assign(item, { id: `option-${place}`, role: "option", ariaSelected: chosen().includes(label) });
-  item.onclick = () => choose(place);
+  item.onclick = ({ detail }) => (detail < 2 || task().multi_label) && choose(place); // not the next row too
   return item;
 }
 
