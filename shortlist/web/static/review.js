@@ -2,7 +2,8 @@
 "use strict";
 
 const NUMBER_KEYS = 9;
-const MOST_MATCHES = 30;
+const MOST_MATCHES = 12;
+const LINE_CHARS = 240; // Laying out what is cut off anyway would slow each key.
 const MOST_BROWSED = 200; // A random row lists all classes, up to so many.
 const POLL_MS = 1500;
 const token = new URLSearchParams(location.search).get("token");
@@ -270,7 +271,7 @@ function hint(query) {
 
 function optionItem({ label, probability, example, synonym, note, isNew }, place) {
   const about = task().index.get(label) ?? {};
-  const line = (kind, text) => text && Object.assign(element("span", kind, text), { title: text, dir: "auto" });
+  const line = (kind, text) => text && Object.assign(element("span", kind, text.length > LINE_CHARS ? `${text.slice(0, LINE_CHARS)}…` : text), { title: text, dir: "auto" });
   const item = element(
     "li",
     isNew ? "new" : "",
