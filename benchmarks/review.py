@@ -180,4 +180,4 @@ def speed(options):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [banking, sheets, simulated, speed], seeds=3, reviews=200, jobs_model="")
+    run_parts(__doc__, [banking, sheets, simulated, speed], seeds=2, reviews=200, jobs_model="")
