@@ -65,6 +65,11 @@ def synthetic(rows, classes, seed=0, filler=8, labels=1):
     )
 
 
+def many_texts(texts, rows):
+    """A column of these texts over and over, numbered so that no two are the same."""
+    return pd.Series([f"{text} {n}" for n, text in enumerate(np.resize(texts, rows))], name="text")
+
+
 def cli(*arguments):
     """Seconds for a whole command."""
     command = [sys.executable, "-m", "shortlist", *map(str, arguments)]
@@ -90,6 +95,17 @@ def timed(work, *arguments, **keywords):
     start = time.perf_counter()
     result = work(*arguments, **keywords)
     return result, time.perf_counter() - start
+
+
+def clocked(work, *arguments, **keywords):
+    """The result, and the seconds of CPU and of the clock, child processes included."""
+
+    def now():
+        return np.array([time.process_time() + sum(os.times()[2:4]), time.perf_counter()])
+
+    start = now()
+    result = work(*arguments, **keywords)
+    return result, (now() - start).tolist()
 
 
 def show(**figures):

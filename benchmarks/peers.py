@@ -14,7 +14,9 @@ from common import (
     FOOD_COVERAGE,
     ROOT,
     cli,
+    clocked,
     food,
+    many_texts,
     peer_python,
     plain_recipe,
     read,
@@ -87,6 +89,32 @@ def recipe(_):
             )
         runs = pd.DataFrame(runs)
         show(data=name, **runs.median(), least_ratio=runs.ratio.min())
+
+
+def dry_run(options):
+    """The whole command `classify --dry-run`, with `lexical` and an LLM, against the recipe.
+
+    The recipe prompts for every row, and the command for those in doubt. The recipe's time a row
+    is that on a tenth of the rows, without its start-up and its fit.
+    """
+    for name, train, calibration, test, text, label, coverage in recipe_cases():
+        if name not in (TASK, "banking77"):
+            continue
+        texts = many_texts(test[text], options.rows)
+        few = pd.DataFrame({text: texts, label: np.resize(test[label], len(texts))})
+        few = few.head(len(few) // 10)
+        with tempfile.TemporaryDirectory() as folder:
+            clf = ShortlistClassifier("lexical", coverage=coverage)
+            clf.fit(train[text], train[label], calibration=(calibration[text], calibration[label]))
+            clf.save(f"{folder}/model")
+            texts.to_csv(f"{folder}/new.csv", index=False)
+            command = ["classify", f"{folder}/model", f"{folder}/new.csv", "--dry-run"]
+            command += ["--llm", "openai:gpt-4o-mini", "--cache-dir", folder]
+            for _ in range(options.runs):
+                theirs = plain_recipe().run(train, calibration, few, text, label, coverage)
+                cpu, wall = clocked(cli, *command)[1]
+                speed, recipe = len(texts) / wall, theirs["prompt_rows_per_second"]
+                show(data=name, rows_per_second=speed, recipe=recipe, ratio=speed / recipe, cpu=cpu)
 
 
 class MiniLM(Embeddings):
@@ -228,4 +256,5 @@ def server(options):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [recipe, selector, server], peer_env=str(ROOT / "build/scikit-llm"))
+    parts = [recipe, dry_run, selector, server]
+    run_parts(__doc__, parts, peer_env=str(ROOT / "build/scikit-llm"), rows=40_000, runs=RUNS)
