@@ -39,17 +39,23 @@ class _Shared:
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Idle BLAS threads spin, and take the cores from our own threads and from LLM requests."""
+    owner, limit, pools = _limit_owner(os.getpid()), ExitStack(), _thread_pools()
+    owner.submit(lambda: limit.enter_context(pools.limit(limits=1, user_api="blas"))).result()
+    try:
+        yield
+    finally:
+        owner.submit(limit.close).result()
+
+
+@cache
+def _limit_owner(process_id: int) -> Any:
+    """Only the thread that set a limit can lift it, and the last to leave may not be the first in.
+
+    It stays, since starting one would slow each call on a single text. A fork needs its own.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
-    # Only the thread that set a limit can lift it, and the last to leave may not be the first in.
-    with ThreadPoolExecutor(1) as owner:
-        limit = ExitStack()
-        pools = _thread_pools()
-        owner.submit(lambda: limit.enter_context(pools.limit(limits=1, user_api="blas"))).result()
-        try:
-            yield
-        finally:
-            owner.submit(limit.close).result()
+    return ThreadPoolExecutor(1, "shortlist-blas")
 
 
 @cache

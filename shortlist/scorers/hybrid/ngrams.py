@@ -7,6 +7,7 @@ bag of hashed n-grams. So the costly steps run once per distinct term of a batch
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, pairwise
 from typing import Self
 
@@ -24,6 +25,7 @@ WORD_WEIGHT = 1.5  # of a whole word, against one of its character n-grams
 PAIR_WEIGHT = 0.5
 _CHUNK_CHARS = 100_000
 _CHUNK_ROWS = 256
+_LARGE_BLOCK_BYTES = 33_000_000  # just under the most that glibc adapts to
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SEPARATOR = "\0"
 
@@ -54,8 +56,18 @@ def gather(
         for result, array in zip(results, arrays, strict=True):
             result[rows] = array
 
+    _reuse_freed_memory()
     map_in_threads(fill, chunks(texts))
     return results
+
+
+@cache
+def _reuse_freed_memory() -> None:
+    """glibc keeps freed memory up to twice the largest block yet freed (see mallopt(3)).
+
+    With less than this, every chunk's arrays are new pages, which takes a quarter of the time.
+    """
+    np.empty(_LARGE_BLOCK_BYTES, np.uint8)
 
 
 @dataclass
