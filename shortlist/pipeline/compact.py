@@ -1,6 +1,7 @@
 """One question a row: its nearest examples, and then each doubtful task's candidates by name."""
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,19 @@ class CompactAsker(Asker):
         super().__init__(model, options, llm)
         following = {link.coarse for link in model.links if link.fine in self.asked}
         self.asked = [number for number in self.asked if number not in following]
+        # By the tasks that a question is about.
+        self._barred: dict[tuple[int, ...], np.ndarray] = {}
+        self._examples: dict[tuple[int, tuple[int, ...]], Example] = {}
+
+    @cached_property
+    def _shot_labels(self) -> list[list[int]]:
+        """For each task and training row."""
+        labels = (task.y.max(axis=1) if task.multi_label else task.y for task in self.model.tasks)
+        return [own.astype(int).tolist() for own in labels]
+
+    @cached_property
+    def _names(self) -> list[list[str]]:
+        return [list(map(one_line, task.classes.values)) for task in self.model.tasks]
 
     def _template(self) -> PromptTemplate:
         if self.options.template is not None:
@@ -69,7 +83,7 @@ class CompactAsker(Asker):
         questions: dict[int, list[RowQuestion]] = {number: [] for number in wanted}
         for row, candidates in sorted(by_row.items()):
             own = queries[next(iter(candidates))]
-            nearest = self._nearest(own.similarity[row], list(candidates))
+            nearest = self._nearest(own.similarity[row], tuple(candidates))
             for text in query_texts(self.model, own.texts[row], self.options):
                 question, examples, fits = self._fit(text, nearest, candidates, offline)
                 if fits:
@@ -82,8 +96,8 @@ class CompactAsker(Asker):
             for place, (number, options) in enumerate(parts):
                 task = self.model.tasks[number]
                 shown = place == 0 or not task.multi_label
-                shots = [(r, int(np.max(task.y[r]))) for r in examples if shown]
-                cut = queries[number].sets[row].sum() > len(candidates[number])
+                shots = [(r, self._shot_labels[number][r]) for r in examples if shown]
+                cut = np.count_nonzero(queries[number].sets[row]) > len(candidates[number])
                 questions[number].append(
                     RowQuestion(row, options, shots, question, fits, bool(cut), 1 / len(parts))
                 )
@@ -111,16 +125,19 @@ class CompactAsker(Asker):
         needed |= np.take_along_axis(queries.sets[rows], ranked, axis=1)
         return [own[keep].tolist() for own, keep in zip(ranked, needed & (top > 0), strict=True)]
 
-    def _nearest(self, similarity: np.ndarray, numbers: list[int]) -> list[int]:
+    def _nearest(self, similarity: np.ndarray, numbers: tuple[int, ...]) -> list[int]:
         """Training rows that have a label for one of these tasks, nearest first."""
-        allowed = np.any([self.prompters[number].can_be_shot for number in numbers], axis=0)
-        similarity = np.where(allowed, similarity, -np.inf)
-        count = min(_NEAREST_SEARCHED, len(similarity))
-        near = np.argpartition(-similarity, count - 1)[:count] if count else np.zeros(0, int)
-        near = near[np.lexsort((near, -similarity[near]))]
-        rows = self.model.pool[near[similarity[near] > -np.inf]]
-        distinct = np.unique(self.model.groups[rows], return_index=True)[1]
-        return rows[np.sort(distinct)][:_SHOTS].tolist()
+        if numbers not in self._barred:
+            allowed = np.any([self.prompters[number].can_be_shot for number in numbers], axis=0)
+            self._barred[numbers] = np.where(allowed, 0, -np.inf).astype(np.float32)
+        left, by_group = similarity + self._barred[numbers], dict[int, int]()
+        # For so few, taking the largest again and again is quicker than any sort.
+        for _ in range(min(_NEAREST_SEARCHED, len(left))):
+            if len(by_group) == _SHOTS or left[best := left.argmax()] == -np.inf:
+                break
+            left[best], row = -np.inf, self.model.pool.item(best)
+            by_group.setdefault(self.model.groups.item(row), row)
+        return list(by_group.values())
 
     def _fit(
         self, text: str, examples: list[int], candidates: dict[int, list[int]], offline: bool
@@ -134,7 +151,7 @@ class CompactAsker(Asker):
             fields = choices = ()
         limit = prompter.limit(choices, offline)
         for count in range(len(examples), -1, -1):
-            shots = [self._example(row, list(candidates)) for row in examples[:count]]
+            shots = [self._example(row, tuple(candidates)) for row in examples[:count]]
             order = -1 if self.options.shot_order == "last" else 1
             variables = {"query": text, "shots": shots[::order], "questions": about}
             prompt = self.template.render(variables)
@@ -153,14 +170,17 @@ class CompactAsker(Asker):
         return {
             "name": one_line(task.name),
             "subject": task.subject or (one_line(task.name) if len(self.asked) > 1 else ""),
-            "classes": tuple(one_line(task.classes.values[c]) for c in classes),
+            "classes": tuple(map(self._names[number].__getitem__, classes)),
             "descriptions": descriptions,
             "several": task.multi_label,
         }
 
-    def _example(self, row: int, numbers: list[int]) -> Example:
+    def _example(self, row: int, numbers: tuple[int, ...]) -> Example:
+        if known := self._examples.get((row, numbers)):
+            return known
         answers = []
         for task in (self.model.tasks[number] for number in numbers):
             labels = [task.classes.values[c] for c in np.flatnonzero(task.indicator(task.y[[row]]))]
             answers.append("; ".join(map(one_line, labels)) or "(none)")
-        return Example(self.prompters[0].excerpt(row), " | ".join(answers))
+        example = Example(self.prompters[0].excerpt(row), " | ".join(answers))
+        return self._examples.setdefault((row, numbers), example)

@@ -37,10 +37,11 @@ class Bill:
 
     def add(self, questions: Iterable[RowQuestion]) -> None:
         for question in (asked.question for asked in questions if asked.fits):
-            question = replace(question, generation=self._generation)
-            if not (self._llm and self._session) or hash(question) in self._seen:
+            if not (self._llm and self._session) or (key := hash(question)) in self._seen:
                 continue
-            self._seen.add(hash(question))
+            self._seen.add(key)
+            if self._generation:
+                question = replace(question, generation=self._generation)
             if self._session.recorded([question])[0]:
                 self.cached += 1
                 continue
