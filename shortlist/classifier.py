@@ -25,8 +25,10 @@ from shortlist.model.model import Model, batches
 from shortlist.model.training import fit
 from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions, TeachOptions
 from shortlist.pipeline.estimate import Estimate
-from shortlist.pipeline.pipeline import Pipeline, Run, llm_options_of, load_with, open_llm
+from shortlist.pipeline.parameters import llm_options_of, load_with, open_llm
+from shortlist.pipeline.pipeline import Pipeline
 from shortlist.pipeline.result import DETAILS, ROW, Result
+from shortlist.pipeline.run import Run
 from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers.base import Progress, no_progress

@@ -28,7 +28,8 @@ def demo(
     from shortlist.data.dataset import Dataset
     from shortlist.datasets import load_sample
     from shortlist.model.training import fit
-    from shortlist.pipeline.pipeline import Pipeline, llm_options_of, open_llm
+    from shortlist.pipeline.parameters import llm_options_of, open_llm
+    from shortlist.pipeline.pipeline import Pipeline
 
     # Only the replies are shown, so the LLM need not be weighed.
     asking = PromptOptions.of(parameters | {"ask": "all", "decision": "llm", "max_error": None})

@@ -27,7 +27,7 @@ from shortlist.files import atomic_path
 from shortlist.jobs import outputs
 from shortlist.jobs.tables import write_table
 from shortlist.llm.batches import collected
-from shortlist.pipeline.pipeline import PARAMETERS
+from shortlist.pipeline.parameters import PARAMETERS
 from shortlist.pipeline.result import FIELDS
 from shortlist.scorers.base import Progress, no_progress
 

@@ -30,7 +30,8 @@ from shortlist.model.model import Model
 from shortlist.model.scoring import TrainedScorer
 from shortlist.model.training import fit, seed_of
 from shortlist.options import SET_OPTIONS, EncoderOptions, FitOptions, PromptOptions, for_each_task
-from shortlist.pipeline.pipeline import Pipeline, llm_options_of, open_llm
+from shortlist.pipeline.parameters import llm_options_of, open_llm
+from shortlist.pipeline.pipeline import Pipeline
 from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers import make_scorer

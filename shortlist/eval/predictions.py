@@ -14,8 +14,8 @@ from shortlist.data.labels import Classes, Label
 from shortlist.llm.backends.base import Reply
 from shortlist.model.model import Model, batches
 from shortlist.pipeline.backing_off import rungs_right
-from shortlist.pipeline.pipeline import Run
 from shortlist.pipeline.result import FIELDS, Result
+from shortlist.pipeline.run import Run
 from shortlist.pipeline.weighing import Weighing
 from shortlist.scorers.base import Progress
 

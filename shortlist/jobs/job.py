@@ -20,8 +20,9 @@ from shortlist.jobs.outputs import LABELLED, file_hash, output_file
 from shortlist.jobs.tables import write_table
 from shortlist.jobs.tables.header import fold
 from shortlist.pipeline.estimate import Estimate
-from shortlist.pipeline.pipeline import Pipeline, Run
+from shortlist.pipeline.pipeline import Pipeline
 from shortlist.pipeline.result import fields_of, file_fields
+from shortlist.pipeline.run import Run
 from shortlist.pipeline.summary import Summary
 from shortlist.scorers.base import Progress, no_progress
 

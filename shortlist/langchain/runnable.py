@@ -15,7 +15,7 @@ from shortlist.classifier import ShortlistClassifier
 from shortlist.errors import ShortlistError, ShortlistWarning
 from shortlist.langchain.inputs import model_of, text_of
 from shortlist.llm.background import await_job
-from shortlist.pipeline.pipeline import Run
+from shortlist.pipeline.run import Run
 
 Row = dict[str, Any]
 Configs = RunnableConfig | Sequence[RunnableConfig] | None

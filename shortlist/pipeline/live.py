@@ -19,9 +19,10 @@ from shortlist.llm.lasting import LastingSession
 from shortlist.llm.sender import BudgetSpent
 from shortlist.model.model import Scored
 from shortlist.options import ServiceLimits
-from shortlist.pipeline.pipeline import Pending, Pipeline, Run
+from shortlist.pipeline.pipeline import Pipeline
 from shortlist.pipeline.prompter import RowQuestion
 from shortlist.pipeline.result import Result
+from shortlist.pipeline.run import Pending, Run
 from shortlist.pipeline.summary import Summary, Tally
 from shortlist.scorers.base import Progress, no_progress
 

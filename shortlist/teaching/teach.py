@@ -16,7 +16,8 @@ from shortlist.model.model import Model
 from shortlist.model.report import Report
 from shortlist.options import TeachOptions
 from shortlist.pipeline.estimate import Bill, Estimate
-from shortlist.pipeline.pipeline import Judge, Pipeline, questions_of
+from shortlist.pipeline.pipeline import Pipeline
+from shortlist.pipeline.planner import Judge, questions_of
 from shortlist.pipeline.prompter import RowQuestion
 from shortlist.pipeline.result import Result
 from shortlist.pipeline.screening import SCREENING_CALLS, Screener

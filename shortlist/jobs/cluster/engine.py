@@ -23,7 +23,9 @@ from shortlist.llm.journal import journal_path
 from shortlist.llm.options import LLMOptions
 from shortlist.llm.usage import Usage
 from shortlist.options import count
-from shortlist.pipeline.pipeline import Pipeline, Run, llm_options_of
+from shortlist.pipeline.parameters import llm_options_of
+from shortlist.pipeline.pipeline import Pipeline
+from shortlist.pipeline.run import Run
 
 FORMAT_VERSION = 2  # of the job's folder, whose name depends on it
 _USUAL_CHUNKS, _FEWEST_CHUNK_ROWS = 64, 32

@@ -13,7 +13,7 @@ from shortlist.data.cells import plain
 from shortlist.data.texts import Text
 from shortlist.errors import JobStopped, ShortlistError
 from shortlist.llm.journal import PASSING_FAILURES
-from shortlist.pipeline.pipeline import Run
+from shortlist.pipeline.run import Run
 from shortlist.process import rare_collections
 
 _SPENT = ("calls", "requests", "cached", "prompt_tokens", "reply_tokens", "cost")
