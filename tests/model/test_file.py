@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import zipfile
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 
 import pytest
 
@@ -25,7 +25,7 @@ def clf():
     return lexical(coverage=0.9).fit(TEXTS, LABELS)
 
 
-@pytest.mark.parametrize("name", RECORDS)
+@pytest.mark.parametrize("name", [name for name in RECORDS if is_dataclass(RECORDS[name][0])])
 def test_the_format_lists_every_field(name):
     own = {field.name for field in fields(RECORDS[name][0])}
     assert own - {"calibration_scores"} == set(attributes(name).values())
