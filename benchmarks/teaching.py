@@ -38,13 +38,14 @@ def from_names(labels, **parameters):
 def texts_alone(options):
     """From bare names: accuracy on the texts taught from, and on 1,000 others."""
     clinc = [rows[rows.label != "oos"] for rows in read_parts("clinc150", "test", "valid")]
-    titles = [rows.rename(columns={"title": "text"}) for rows in split(food(), 3_000)]
+    titles = [rows.assign(text=rows.title) for rows in split(food(), 3_000)]
     cases = {
         "banking77": (read_parts("banking77", "test", "train"), "label"),
         "clinc150": (clinc, "label"),
         **{task: (titles, task) for task in ("hazard-category", "product-category")},
     }
-    for name, ((rows, others), label) in cases.items():
+    for name in options.data.split(",") if options.data else cases:
+        (rows, others), label = cases[name]
         clf, others = from_names([*rows[label], *others[label]]), split(others, 1_000)[0]
         before = [clf.score(part.text, part[label]) for part in (rows, others)]
         seconds = timed(clf.teach, rows.text)[1]
@@ -111,6 +112,7 @@ if __name__ == "__main__":
     run_parts(
         __doc__,
         [texts_alone, replayed, scikit_llm, audit],
+        data="",
         seed=0,
         seeds=3,
         peer_envs=str(ROOT / "build"),

@@ -10,17 +10,21 @@ import pandas as pd
 
 from shortlist.data.dataset import Dataset, Origin
 from shortlist.data.duplicates import text_key
+from shortlist.data.texts import Text
 from shortlist.errors import ShortlistError
 from shortlist.model.model import BATCH_ROWS, Model, batches
 from shortlist.model.task import Task
 from shortlist.model.training import refit
 from shortlist.scorers.base import EmbeddingCache, Progress, no_progress
+from shortlist.scorers.passages import is_long
 from shortlist.teaching.spreading import Neighbourhood
 
 # The model keeps these texts and compares each new one with them, so more would slow it.
 MOST_TEXTS = 10_000
 _MOST_CELLS, _FEWEST_TEXTS = 15_000_000, 3_000  # texts × classes
 _MOST_LABELLED_TEXTS = 2_000
+# With no labels to find the telling columns and passages, a departure is likelier to be a fault.
+_LEAST_LEARNT, _LEAST_LEARNT_IF_LONG = 0.6, 0.85
 _CACHE_BYTES = 400_000_000
 
 
@@ -79,7 +83,8 @@ class Learner:
             ]
         rows, model = self.rows(self.texts, guesses, Origin.GUESS), self.model
         if len(rows):
-            model = refit(model, rows, cache=self._cache, progress=self._progress)
+            trained = refit(model, rows, cache=self._cache, progress=self._progress)
+            model = trained if _has_learnt(trained, rows) else model
         return _with_cache(model, None)
 
     def rows(self, texts: list[str], labels: dict[str, list[Any]], origin: Origin) -> Dataset:
@@ -139,6 +144,19 @@ def learn_from_texts(
 ) -> Model:
     """The model after learning from these unlabelled texts. No LLM is called."""
     return Learner(model, texts, None, progress, cache).taught()
+
+
+def _has_learnt(model: Model, guesses: Dataset) -> bool:
+    """Whether it gives most texts their guess. Boilerplate can draw all to the commonest one."""
+    guesses = guesses.take(np.random.default_rng(model.seed).permutation(len(guesses))[:BATCH_ROWS])
+    scores = model.scorer.score(guesses.texts).probabilities
+    plain = np.mean([not isinstance(t, Text) and not is_long(t) for t in guesses.texts]) > 0.75
+    least = _LEAST_LEARNT if plain else _LEAST_LEARNT_IF_LONG
+    for task, own in zip(model.tasks, scores, strict=True):
+        truth = task.encode(guesses.labels[task.name])
+        if task.correct(task.predict(own), truth).sum() < least * truth.labelled.sum():
+            return False
+    return True
 
 
 def _described(task: Task) -> bool:

@@ -241,3 +241,11 @@ def test_batches_take_one_round_to_screen_and_one_to_teach(files, tmp_path):
         summary = summary_of(*command, *llm(server))
     assert server.sizes == [24, 106]
     assert (summary["calls"], summary["weighing_calls"], summary["answers"]) == (130, 24, 106)
+
+
+def test_guesses_that_the_scorer_cannot_learn_are_dropped(shared_data):
+    """Most of each notice is boilerplate, which draws every text to the commonest guess."""
+    rows = pd.read_csv(shared_data / "food/valid.csv", keep_default_na=False).head(350)
+    texts, labels = rows[["title", "text"]], rows["product-category"]
+    clf = ShortlistClassifier(classes=sorted(set(labels))).fit()
+    assert taught(clf, texts).score(texts, labels) >= clf.score(texts, labels)
