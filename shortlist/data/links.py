@@ -10,8 +10,9 @@ from scipy import sparse
 _MIN_REPEATS = 20
 # The share of a fine class's repeat rows that may be filed under another coarse class.
 _TOLERANCE = 0.03
-# A scorer has weighed the fine label into the coarse one already, and has more rows for it.
-_COARSE_POWER = 2
+# A scorer has weighed the fine label into its coarse one already, and has settled close calls there
+# in favour of rare classes. So its coarse label gives way only to a pair this many times as likely.
+_COARSE_HEAD_START = 10
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,24 @@ def count_pairs(fine: np.ndarray, coarse: np.ndarray, shape: tuple[int, int]) ->
     return sparse.csr_array((ones, (fine[both], coarse[both])), shape=shape)
 
 
-def likeliest_pairs(links: Sequence[Link], probabilities: Sequence[np.ndarray]) -> list[np.ndarray]:
+def likeliest_pairs(
+    links: Sequence[Link], probabilities: Sequence[np.ndarray], from_scorer: np.ndarray
+) -> list[np.ndarray]:
     """Each task's class, chosen so that linked ones form the likeliest pair that training saw.
 
     Where the probabilities allow no such pair, each task keeps its own likeliest class.
+    `from_scorer` marks the rows whose probabilities no LLM has changed.
     """
     scores = [array.astype(np.float64) for array in probabilities]
+    for coarse in {link.coarse for link in links}:
+        scores[coarse][from_scorer, scores[coarse][from_scorer].argmax(1)] *= _COARSE_HEAD_START
     finest_first = sorted(
         {link.fine for link in links}, key=lambda task: (-scores[task].shape[1], -task)
     )
     for fine in finest_first:
         own = [link for link in links if link.fine == fine]
         partners = np.prod([link.best_partners(scores[link.coarse]) for link in own], axis=0)
-        joint = scores[fine] * partners**_COARSE_POWER
+        joint = scores[fine] * partners
         rows = np.flatnonzero(joint.any(axis=1))
         chosen = joint[rows].argmax(axis=1)
         _settle(scores[fine], rows, chosen)

@@ -200,7 +200,10 @@ def _make_consistent(links: Sequence[Link], results: list[TaskResult], final: bo
         )
         for own in results
     ]
-    for own, chosen in zip(results, likeliest_pairs(links, probabilities), strict=True):
+    from_scorer = ~np.any([own.from_llm for own in results], axis=0)
+    for own, chosen in zip(
+        results, likeliest_pairs(links, probabilities, from_scorer), strict=True
+    ):
         own.predictions[:] = chosen
     for link in links:
         conflicts[[link.fine, link.coarse]] |= ~link.holds([own.predictions for own in results])
