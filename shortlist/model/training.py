@@ -302,6 +302,8 @@ class _Trainer:
         groups = self.groups[rows]
         data = TrainingSet(texts, targets, groups, self.seed, tunes, self.cache, self.earlier)
         data = replace(data, server=encoder_server(self.options), origins=self.rows.origins[rows])
+        levels = [level for level in self.requests if isinstance(level, float)]
+        data = replace(data, coverage=max(levels, default=0))
         trained, held_out = TrainedScorer.fit(self.options.scorer, data, self.progress)
         self.earlier = trained.scorer
         return trained, held_out

@@ -149,7 +149,7 @@ class Weigher:
         for start in range(0, len(doubtful), _ROWS_AT_ONCE):
             rows = doubtful[start : start + _ROWS_AT_ONCE]
             texts = [model.texts[row] for row in self._rows[rows]]
-            similarity, queries = model.scorer.score(texts).similarity, {}
+            similarity, queries = model.scorer.scorer.pool_similarity(texts), {}
             repeats = model.groups[self._rows[rows], None] == model.groups[model.pool]
             for number, tuning in self._tunings.items():
                 queries[number] = asker.prompters[number].queries(

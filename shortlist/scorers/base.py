@@ -96,6 +96,7 @@ class TrainingSet:
     earlier: "Scorer | None" = None  # fitted on the same tasks; its work may be used again
     server: Embed | None = None
     origins: np.ndarray | None = None  # (rows,) of the labels, or None if all are people's
+    coverage: float = 0  # the highest level that was asked for by number
 
     def tuning_rows(self) -> np.ndarray:
         return np.arange(len(self.texts)) if self.tunes is None else np.flatnonzero(self.tunes)
@@ -154,6 +155,10 @@ class Scorer(ABC):
     @abstractmethod
     def similarity(self, texts: Sequence[str], others: Sequence[str]) -> np.ndarray:
         """(texts, others), on the scale of `Scores.similarity`."""
+
+    def pool_similarity(self, texts: Sequence[str]) -> np.ndarray:
+        """`Scores.similarity` as a doubtful text gets it. Training texts never seem doubtful."""
+        return self.score(texts).similarity
 
     def vectors(self, texts: Sequence[str], progress: Progress = no_progress) -> np.ndarray:
         """(texts, width): the more alike two of these texts, the larger their vectors' cosine."""

@@ -228,7 +228,7 @@ def _similar_rows(
     """(tasks, listed): the closest row that has the suggested label and is no suspect, or -1."""
     pool, found = _positions(model, rows)[model.pool], [np.empty((len(tasks), 0), np.intp)]
     for batch in _batches(listed):
-        similarity, closest = model.scorer.score(rows.take(batch).texts).similarity, []
+        similarity, closest = model.scorer.scorer.pool_similarity(rows.take(batch).texts), []
         for own in tasks:
             fitting = own.supporting(batch, pool) & (pool >= 0)
             best = np.where(fitting, similarity - own.listed[pool], -np.inf).argmax(axis=1)

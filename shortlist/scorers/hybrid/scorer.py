@@ -19,6 +19,7 @@ from shortlist.scorers.base import (
     no_progress,
 )
 from shortlist.scorers.hybrid.columns import Columns
+from shortlist.scorers.hybrid.early_exit import EarlyExit
 from shortlist.scorers.hybrid.encoder import SERVED, SentenceEncoder
 from shortlist.scorers.hybrid.encoder_files import EncoderSource
 from shortlist.scorers.hybrid.examples import Examples, MachineLabels
@@ -40,6 +41,7 @@ class LexicalScorer(Scorer):
     reads_lists = True
     _columns: Columns
     _glossaries: list[Glossary | None]  # for each task
+    _early_exit: EarlyExit | None = None
 
     def _new_encoder(self, data: TrainingSet) -> SentenceEncoder | None:
         return None
@@ -82,13 +84,33 @@ class LexicalScorer(Scorer):
                 rng,
                 guessed,
             )
+            found.update(zip(single, ranked, strict=True))
+            scores = HeldOut(held, [found[task] for task in sorted(found)], nearest)
+            self._early_exit = None
+            if encoder and EarlyExit.suits(data):
+                fitted_exit = EarlyExit.fit(self._columns, examples, signals, scores, rng)
+                self._early_exit, scores = fitted_exit
         progress("Calibrating", 1, 1)
-        found.update(zip(single, ranked, strict=True))
         places = np.searchsorted(held, examples.of_rows[examples.held_rows])
-        probabilities = [found[task][places] for task in sorted(found)]
-        return HeldOut(examples.held_rows, probabilities, nearest[places])
+        probabilities = [own[places] for own in scores.probabilities]
+        return HeldOut(examples.held_rows, probabilities, scores.nearest[places])
 
     def score(self, texts: Sequence[str]) -> Scores:
+        if self._early_exit is None:
+            return self._score_fully(texts)
+        with single_threaded_blas:
+            scores, rest = self._early_exit.score(self._columns, texts)
+            if len(rest):
+                full = self._score_fully([texts[row] for row in rest])
+                scores.similarity[rest] = full.similarity
+                for own, theirs in zip(scores.probabilities, full.probabilities, strict=True):
+                    own[rest] = theirs
+        return scores
+
+    def pool_similarity(self, texts: Sequence[str]) -> np.ndarray:
+        return self._score_fully(texts).similarity
+
+    def _score_fully(self, texts: Sequence[str]) -> Scores:
         def score_without(rows: slice, landmarks: np.ndarray) -> list[np.ndarray]:
             signals, similarity = self._columns.signals(encoded, rows, self._glossaries, landmarks)
             tasks = list(zip(self._label_models, signals, strict=True))
@@ -122,6 +144,7 @@ class LexicalScorer(Scorer):
             "machine_labels": self._machine_labels.state(),
             "columns": self._columns.state(),
             "reranker": [task.state() for task in self._reranker.tasks],
+            "early_exit": self._early_exit and self._early_exit.state(),
             "label_models": [model and model.state() for model in self._label_models],
             "glossaries": [glossary and glossary.state() for glossary in self._glossaries],
         }
@@ -138,6 +161,8 @@ class LexicalScorer(Scorer):
             self._columns = Columns([0], [Features.from_state(state["evidence"])], shares, [], [])
         self.passages = self._columns.passages
         self._reranker = Reranker([TaskRanker.from_state(task) for task in state["reranker"]])
+        if early_exit := state.get("early_exit"):
+            self._early_exit = EarlyExit.from_state(early_exit)
         self._label_models = [own and LabelModel.from_state(own) for own in state["label_models"]]
         glossaries = state.get("glossaries") or [None] * len(self._label_models)
         self._glossaries = [own and Glossary.from_state(own) for own in glossaries]
