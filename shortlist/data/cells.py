@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_PLAIN_TYPES = frozenset({str, int, bool, type(None)})
+
 
 def plain(value: Any) -> Any:
     """A built-in value for a NumPy one, and None for every kind of missing value."""
-    if type(value) is str:
+    if type(value) in _PLAIN_TYPES:
         return value
+    if type(value) is list:  # each row's set, so it comes early
+        return list(map(plain, value))
     if isinstance(value, np.datetime64):
         value = pd.Timestamp(value)
     elif isinstance(value, np.generic | np.ndarray):
@@ -37,7 +41,9 @@ def as_text(value: Any) -> str:
         return value
     if value is None:
         return ""
-    if isinstance(value, bool | list | dict):
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, list | dict):
         return as_json(value)
     if isinstance(value, date | time):
         return value.isoformat()
