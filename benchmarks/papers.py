@@ -1,7 +1,7 @@
-"""Repeat the two papers' experiments, and print the tables of docs/papers.md.
+"""Repeat the two papers' experiments, and print the tables behind docs/results.md.
 
 python benchmarks/papers.py table2 food/train.csv -o runs/food [--scorer NAME ...]
-python benchmarks/papers.py thesis jigsaw/*.csv -o runs/jigsaw [--figures docs/images]
+python benchmarks/papers.py thesis jigsaw/*.csv -o runs/jigsaw [--figures DIR]
 """
 
 import argparse

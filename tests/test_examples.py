@@ -25,11 +25,9 @@ BLOCK = re.compile(r"(<!-- not run\b[^\n]*-->\s*)?^ *```python\n(.*?)^ *```", re
 NEEDS_A_SERVICE = re.compile(
     r"'(local[':]|(openai|vllm|langchain|encoder):)|(ChatOpenAI|EncoderScorer|download_food)\("
 )
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
-]
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [page for page in MANUAL if BLOCK.search(page.read_text("utf-8"))]
+LINK = re.compile(r'(?:\]\(|src=")(?!https?:)([^)"#]*)#?([^)"]*)')
 
 
 @pytest.fixture
@@ -90,3 +88,17 @@ def test_the_code_in_the_manual_runs(page, tmp_path, monkeypatch):
         code = compile(tree, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if inspect.iscoroutine(result := eval(code, namespace)):
             asyncio.run(result)
+
+
+def test_the_manuals_links_lead_somewhere_and_reach_every_page_and_image():
+    reached = set()
+    for page in MANUAL:
+        for name, anchor in LINK.findall(page.read_text("utf-8")):
+            target = (page.parent / name).resolve() if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            reached.add(target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
+    assert {*MANUAL[1:], *(ROOT / "docs/images").iterdir()} <= reached

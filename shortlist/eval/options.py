@@ -31,7 +31,7 @@ _protocol = partial(option, panel="Protocol")
 class CompareOptions(Options):
     scorer: Any = _crossed("As for `fit`. Default: hybrid, lexical and bow-svm.", "NAME")
     llm: Any = _crossed("As for `classify`. No LLM is always compared too.", "SPEC")
-    strategy: Any = _crossed("conf (default), all, limit, top-k or nearest.", "NAME")
+    strategy: Any = _crossed("auto (default), compact, conf, all, limit, top-k or nearest.", "NAME")
     template: Any = _crossed("A Jinja template, beside the built-in one.", "FILE")
     decision: Any = _crossed("Default: fused.", "fused|llm")
     coverage: Any = _several("auto", "auto, none, 0.9 or COL=0.8.", "LEVEL")

@@ -102,7 +102,7 @@ _limit = partial(option, None, kind=float, panel="Limits")
 
 @dataclass(frozen=True)
 class LLMOptions(Options):
-    """Settings for one LLM. docs/backends.md describes each."""
+    """Settings for one LLM. docs/llm.md explains them."""
 
     base_url: str | Sequence[str] | None = _of_llm(
         None,
