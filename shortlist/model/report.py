@@ -121,7 +121,7 @@ def task_report(
 def guarantee(task: Task) -> str:
     if task.calibration is None and task.listed:
         return (
-            "None: this model promises nothing. For sets and a guarantee, have a person label 100 "
+            "This model promises nothing. For sets and a guarantee, have a person label 100 "
             "texts drawn at random, and calibrate the model on them."
         )
     if task.calibration is None:

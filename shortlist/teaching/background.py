@@ -16,14 +16,14 @@ from typing import Any
 
 from shortlist.errors import ShortlistError
 from shortlist.teaching.decisions import DecisionLog, Labels
-from shortlist.teaching.planning import Plan, Planner
+from shortlist.teaching.planning import Plan, RoundPlanner
 from shortlist.teaching.queue import Queue
 
 
 class BackgroundPlanner:
     """It starts on first use, and again after a failure. `close` may come from any thread."""
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: RoundPlanner) -> None:
         queue = planner.queue
         self._start = pickle.dumps((planner.model, queue.texts, queue.second_look))
         self._process: subprocess.Popen[bytes] | None = None
@@ -90,7 +90,7 @@ def _work() -> None:
     if hasattr(os, "nice"):
         os.nice(5)  # The page comes first.
     model, texts, second_look = pickle.load(sys.stdin.buffer)
-    planner = Planner(model, Queue(model, texts, DecisionLog(), second_look))
+    planner = RoundPlanner(model, Queue(model, texts, DecisionLog(), second_look))
     while True:
         method, arguments = pickle.load(sys.stdin.buffer)
         try:

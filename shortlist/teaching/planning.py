@@ -33,7 +33,7 @@ class Plan:
     alike: dict[int, list[int]]
 
 
-class Planner:
+class RoundPlanner:
     """The model is the one that the review began with. Each round learns all answers anew."""
 
     def __init__(self, model: Model, queue: Queue, cache: EmbeddingCache | None = None) -> None:

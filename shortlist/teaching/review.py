@@ -20,7 +20,7 @@ from shortlist.scorers.base import EmbeddingCache, Progress, no_progress
 from shortlist.teaching.accuracy import FEWEST_ROWS, Accuracy, remaining_accuracy
 from shortlist.teaching.background import BackgroundPlanner
 from shortlist.teaching.decisions import Decision, DecisionLog, Labels
-from shortlist.teaching.planning import Plan, Planner
+from shortlist.teaching.planning import Plan, RoundPlanner
 from shortlist.teaching.queue import Answers, Queue
 from shortlist.teaching.suggestions import Suggestion, suggest
 
@@ -57,7 +57,7 @@ class Review:
         self.model, self.texts, self.log = model, texts, DecisionLog(log)
         self.queue = Queue(model, texts, self.log, second_look)
         self.lock, self._learning = threading.RLock(), threading.Lock()
-        self.planner = Planner(model, self.queue, cache)
+        self.planner = RoundPlanner(model, self.queue, cache)
         self._plan: Plan | None = None
         self._suggestions: dict[int, dict[str, Suggestion]] = {}
         self._predictions: dict[int, Labels] = {}  # for the random rows
@@ -201,7 +201,7 @@ class Review:
         names = list(map(str, self._announced(task, labels)))
         return json.dumps(names, ensure_ascii=False) if task.multi_label else names[0]
 
-    def _round(self, planner: Planner | BackgroundPlanner, count: int, page: bool) -> None:
+    def _round(self, planner: RoundPlanner | BackgroundPlanner, count: int, page: bool) -> None:
         with self._learning:
             with self.lock:
                 answers = self.queue.answers()
