@@ -20,7 +20,8 @@ from shortlist.model.task import Calibration, CalibrationScores, Task, Truth
 from shortlist.options import FitOptions, count
 
 _NOTABLE_OVERLAP = 0.1
-_MOST_CORRECTED = 0.01  # leaving this share of hard rows out costs at most as much coverage
+# A fresh sample repeats a few corrected texts by chance. More mean that it is the reviewed file.
+_MOST_CORRECTED, _FEW_CORRECTED = 0.02, 5
 _MOST_MADE_UP = 0.75  # of the way from the level to the highest that the calibration rows allow
 
 
@@ -61,7 +62,7 @@ def _new_to(model: Model, rows: Dataset) -> tuple[Dataset, list[str]]:
     groups, offered = both.groups(model.options.repeats), np.arange(len(both)) >= len(model.texts)
     roles = split(both, groups, model.seed, offered=offered)
     learnt = np.isin(groups[roles.calibration], groups[both.origins == Origin.CORRECTION])
-    if learnt.sum() > _MOST_CORRECTED * len(learnt):
+    if learnt.sum() > max(_FEW_CORRECTED, _MOST_CORRECTED * len(learnt)):
         raise ShortlistError(
             f"The model has learnt {learnt.sum():,} of these {len(learnt):,} texts as corrections. "
             "With or without them, the sets would be too small. Calibrate on other rows, or fit "

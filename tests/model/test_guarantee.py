@@ -91,6 +91,7 @@ def test_calibrating_on_texts_learnt_as_corrections_is_refused():
     clf = lexical().fit(*corpus(300, classes=6), corrections=(texts[:60], labels[:60]))
     with pytest.raises(ShortlistError, match="learnt 60 of these 200 texts as corrections"):
         clf.calibrate(texts, labels)
+    assert clf.calibrate(texts[57:], labels[57:]).report_["calibration_rows"] == 140
 
 
 def test_own_calibration_rows_that_repeat_training_rows_are_left_out():
