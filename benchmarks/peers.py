@@ -92,17 +92,13 @@ def recipe(_):
 
 
 def dry_run(options):
-    """The whole command `classify --dry-run`, with `lexical` and an LLM, against the recipe.
-
-    The recipe prompts for every row, and the command for those in doubt. The recipe's time a row
-    is that on a tenth of the rows, without its start-up and its fit.
-    """
+    """The whole command `classify --dry-run`, with `lexical` and an LLM, against the recipe."""
     for name, train, calibration, test, text, label, coverage in recipe_cases():
         if name not in (TASK, "banking77"):
             continue
         texts = many_texts(test[text], options.rows)
         few = pd.DataFrame({text: texts, label: np.resize(test[label], len(texts))})
-        few = few.head(len(few) // 10)
+        few = few.head(len(few) // 10)  # the recipe takes the same time for each row
         with tempfile.TemporaryDirectory() as folder:
             clf = ShortlistClassifier("lexical", coverage=coverage)
             clf.fit(train[text], train[label], calibration=(calibration[text], calibration[label]))
