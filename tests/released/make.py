@@ -36,6 +36,17 @@ def main():
     }
     for name, (clf, y) in models.items():
         clf.fit(rows.title, y).save(folder / f"{name}.zip")
+    kinds = TRAIN.assign(kind=TRAIN.hazard.str[0] < "f")
+    listed = ShortlistClassifier("lexical", classes=sorted(set(TRAIN.hazard)))
+    fitted = {
+        "linked": ShortlistClassifier("lexical", coverage=0.8).fit(
+            kinds.title, kinds[["hazard", "kind"]], corrections=(NEW.title[:1], {"hazard": ["fraud"]})
+        ),
+        "taught": listed.fit(rows.title[:10], rows.hazard[:10]).teach(TRAIN.title),
+    }
+    for name, clf in fitted.items():
+        clf.save(folder / f"{name}.zip")
+    for name in (*models, *fitted):
         (folder / f"{name}.json").write_text(json.dumps(results(folder / f"{name}.zip")) + "\n")
     clf = load(folder / "mondrian.zip", llm=LOCAL, cache_dir=folder / "journal")
     clf.weigh().save(folder / "mondrian.zip")
