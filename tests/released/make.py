@@ -40,7 +40,9 @@ def main():
     listed = ShortlistClassifier("lexical", classes=sorted(set(TRAIN.hazard)))
     fitted = {
         "linked": ShortlistClassifier("lexical", coverage=0.8).fit(
-            kinds.title, kinds[["hazard", "kind"]], corrections=(NEW.title[:1], {"hazard": ["fraud"]})
+            kinds.title,
+            kinds[["hazard", "kind"]],
+            corrections=(NEW.title[:1], {"hazard": ["fraud"]}),
         ),
         "taught": listed.fit(rows.title[:10], rows.hazard[:10]).teach(TRAIN.title),
     }
