@@ -68,9 +68,15 @@ def _new_to(model: Model, rows: Dataset) -> tuple[Dataset, list[str]]:
             "With or without them, the sets would be too small. Calibrate on other rows, or fit "
             f"again with these as {option_name('calibration')}."
         )
-    return rows.take(roles.calibration[~learnt] - len(model.texts)), left_out_warnings(
-        roles, offered
-    )
+    warnings = left_out_warnings(roles, offered)
+    answered = np.isin(groups[roles.calibration], groups[both.origins == Origin.LLM])
+    if answered.sum() > _NOTABLE_OVERLAP * len(answered):
+        warnings.append(
+            f"An LLM has taught the model {answered.sum():,} of these {len(answered):,} texts. The "
+            "coverage holds for the file that was taught, and may be lower on other texts. For "
+            "those, calibrate on texts from outside that file."
+        )
+    return rows.take(roles.calibration[~learnt] - len(model.texts)), warnings
 
 
 def left_out_warnings(roles: Roles, offered: np.ndarray) -> list[str]:

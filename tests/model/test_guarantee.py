@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 from shortlist import ShortlistClassifier, ShortlistError
+from shortlist.data.dataset import Origin
+from shortlist.model.calibrating import calibrate
+from shortlist.model.training import refit
 from testbed.corpus import corpus
 
 NEW, NEW_LABELS = corpus(500, classes=6, seed=99)
@@ -92,6 +95,15 @@ def test_calibrating_on_texts_learnt_as_corrections_is_refused():
     with pytest.raises(ShortlistError, match="learnt 60 of these 200 texts as corrections"):
         clf.calibrate(texts, labels)
     assert clf.calibrate(texts[57:], labels[57:]).report_["calibration_rows"] == 140
+
+
+def test_calibrating_on_texts_that_an_llm_taught_limits_the_promise_to_their_file():
+    model = lexical().fit(*corpus(300, classes=6)).model_
+    taught = refit(model, model.rows(NEW[:50], NEW_LABELS[:50]).with_origin(Origin.LLM))
+    warnings = calibrate(taught, model.rows(NEW[:200], NEW_LABELS[:200])).report["warnings"]
+    assert any("taught the model 50 of these 200 texts" in warning for warning in warnings)
+    warnings = calibrate(taught, model.rows(NEW[200:], NEW_LABELS[200:])).report["warnings"]
+    assert not any("taught" in warning for warning in warnings)
 
 
 def test_own_calibration_rows_that_repeat_training_rows_are_left_out():
