@@ -1,7 +1,6 @@
 """The scikit-learn estimator."""
 
 import copy
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -24,12 +23,12 @@ from shortlist.model.file import save_model
 from shortlist.model.model import Model, batches
 from shortlist.model.training import fit
 from shortlist.options import SET_OPTIONS, FitOptions, PromptOptions, TeachOptions
+from shortlist.pipeline.cache import PipelineCache
 from shortlist.pipeline.estimate import Estimate
 from shortlist.pipeline.parameters import llm_options_of, load_with, open_llm
 from shortlist.pipeline.pipeline import Pipeline
 from shortlist.pipeline.result import DETAILS, ROW, Result
 from shortlist.pipeline.run import Run
-from shortlist.prompting.render import PromptTemplate
 from shortlist.retrievers.strategies import make_strategy
 from shortlist.scorers.base import Progress, no_progress
 from shortlist.teaching.audit import audit
@@ -342,7 +341,7 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model, warn: bool = False) -> Self:
         self.model_ = model
-        self.report_, self._pipelines = model.report, _Pipelines()
+        self.report_, self._pipelines = model.report, PipelineCache()
         _warn(*model.report["warnings"] if warn else ())
         return self
 
@@ -367,34 +366,6 @@ class ShortlistClassifier(ClassifierMixin, BaseEstimator):
 
 
 load = ShortlistClassifier.load
-
-
-class _Pipelines:
-    """An estimator's open LLM, and its pipelines, which hold what has been learnt about it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._spec: Any = None
-        self._llm: Any = None
-        self._llm_options: LLMOptions | None = None
-        self._kept: dict[Any, Pipeline] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Pipelines, ()
-
-    def get(self, model: Model, parameters: Mapping[str, Any]) -> Pipeline:
-        spec, options = parameters["llm"], PromptOptions.of(parameters)
-        source = options.template and PromptTemplate(options.template).source
-        llm_options = llm_options_of(parameters)
-        with self._lock:
-            same = spec == self._spec if isinstance(spec, str) else spec is self._spec
-            if spec is not None and not (same and llm_options == self._llm_options):
-                self._llm, self._kept = open_llm(spec, llm_options), {}
-                self._spec, self._llm_options = spec, llm_options
-            key = spec is None, repr(options), source
-            if key not in self._kept or self._kept[key].model is not model:
-                self._kept[key] = Pipeline(model, options, None if spec is None else self._llm)
-            return self._kept[key]
 
 
 def _labelled(name: str, given: Any, read: Callable[[Any, Any], Dataset]) -> Dataset | None:

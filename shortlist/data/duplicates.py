@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csr_array, vstack
 
+from shortlist.data.hashing import mix
 from shortlist.data.texts import is_long, passages_of
 
 # Only sentence punctuation parts words, so C++ is not C#, and emoji and vowel signs count.
@@ -30,7 +31,6 @@ _SIMILAR, _SIMILAR_AMONG_COPIES, _MANY_COPIES = 0.75, 0.5, 0.3
 _AGREEMENT = 0.8
 _FEWEST_GROUPS, _MANY_VARIANTS = 60, 4
 _MANY_ROWS, _VERY_MANY_ROWS = 5, 30  # that share a passage
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def text_key(text: str) -> str:
@@ -148,7 +148,7 @@ def _hashed_ngrams(texts: Sequence[str]) -> csr_array:
     places = np.arange(len(rows)) + (_NGRAM - 1) * rows
     hashes = np.zeros(len(rows), dtype=np.uint64)
     for offset in range(_NGRAM):
-        hashes = _mix(hashes + codes[places + offset])
+        hashes = mix(hashes + codes[places + offset])
     columns = (hashes >> 34).astype(np.int32)
     lowest = np.minimum.reduceat(columns, np.cumsum(counts) - counts)  # so that no row is empty
     kept = columns <= np.maximum(2**30 * _MOST_NGRAMS / counts, lowest)[rows]
@@ -180,8 +180,3 @@ def _candidates(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
         likely = (one == other).mean(axis=1) >= _SIMILAR_AMONG_COPIES - _ESTIMATE_ERROR
         found.append(pairs[0, likely] * len(labels) + pairs[1, likely])
     return np.stack(np.divmod(np.unique(np.concatenate(found)), len(labels)))
-
-
-def _mix(values: np.ndarray) -> np.ndarray:
-    values = values * _MIXER
-    return (values ^ (values >> 29)) * _MIXER

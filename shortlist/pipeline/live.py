@@ -139,13 +139,13 @@ class LiveRun(Run):
     def _send(self, batches: Batches) -> list[tuple[Scored, Pending]]:
         waiting = []
         for scored, by_task in batches:
-            questions = list(chain.from_iterable(by_task))
             try:
-                futures = iter(self._submit(questions, None, self.pipeline.generation))
+                pending = self._submit_by_task(by_task, None, self.pipeline.generation)
             except (JobStopped, ShortlistError) as error:  # The journal cannot be read.
                 self.usage.note(str(error))
-                futures = iter([_failed(error)] * len(questions))
-            waiting.append((scored, [[(asked, next(futures)) for asked in own] for own in by_task]))
+                failed = _failed(error)
+                pending = [[(asked, failed) for asked in own] for own in by_task]
+            waiting.append((scored, pending))
         return waiting
 
     def _hear(self, waiting: list[tuple[Scored, Pending]]) -> Rows:

@@ -142,12 +142,19 @@ class Run:
         for scored, by_task in pipeline.questions(
             texts, fusions, tally, offline=False, look_up=look_up
         ):
-            questions = list(chain.from_iterable(by_task))
-            own = [configs[start + asked.row] for asked in questions] if configs else None
-            futures = iter(self._submit(questions, own, generation))
-            waiting.append((scored, [[(asked, next(futures)) for asked in own] for own in by_task]))
+            own = configs[start : start + len(scored.texts)] if configs else None
+            waiting.append((scored, self._submit_by_task(by_task, own, generation)))
             start += len(scored.texts)
         return waiting
+
+    def _submit_by_task(
+        self, by_task: list[list[RowQuestion]], configs: Sequence[Any] | None, generation: int
+    ) -> Pending:
+        """One batch's questions, sent together since tasks may share one. `configs` are by row."""
+        questions = list(chain.from_iterable(by_task))
+        of_questions = [configs[asked.row] for asked in questions] if configs else None
+        futures = iter(self._submit(questions, of_questions, generation))
+        return [[(asked, next(futures)) for asked in own] for own in by_task]
 
     def _submit(
         self, questions: list[RowQuestion], configs: Sequence[Any] | None, generation: int

@@ -136,16 +136,6 @@ class Learner:
                 self.probabilities[number] = spread
 
 
-def learn_from_texts(
-    model: Model,
-    texts: Sequence[str],
-    progress: Progress = no_progress,
-    cache: EmbeddingCache | None = None,
-) -> Model:
-    """The model after learning from these unlabelled texts. No LLM is called."""
-    return Learner(model, texts, None, progress, cache).taught()
-
-
 def _has_learnt(model: Model, guesses: Dataset) -> bool:
     """Whether it gives most texts their guess. Boilerplate can draw all to the commonest one."""
     guesses = guesses.take(np.random.default_rng(model.seed).permutation(len(guesses))[:BATCH_ROWS])

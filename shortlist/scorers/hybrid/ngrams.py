@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from shortlist.data.hashing import mix
 from shortlist.process import map_in_threads
 from shortlist.scorers.base import Stored, stored
 from shortlist.scorers.hybrid.sparse_rows import SparseRows
@@ -26,7 +27,6 @@ PAIR_WEIGHT = 0.5
 _CHUNK_CHARS = 100_000
 _CHUNK_ROWS = 256
 _LARGE_BLOCK_BYTES = 33_000_000  # just under the most that glibc adapts to
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SEPARATOR = "\0"
 
 
@@ -103,7 +103,7 @@ def _hash_ngrams(terms: list[str]) -> tuple[csr_array, np.ndarray]:
     owner = np.repeat(np.arange(len(terms)), ends - starts + 1)
     position = np.arange(len(codes))
     whole = np.add.reduceat(
-        _mix(codes + ((position - starts[owner]).astype(np.uint64) << 32)), starts
+        mix(codes + ((position - starts[owner]).astype(np.uint64) << 32)), starts
     )
     is_pair = np.zeros(len(terms), bool)
     is_pair[owner[codes == ord(" ")]] = True
@@ -111,7 +111,7 @@ def _hash_ngrams(terms: list[str]) -> tuple[csr_array, np.ndarray]:
     first = np.flatnonzero(~is_pair[owner] & (position + CHAR_NGRAM <= ends[owner]))
     pieces = np.zeros(len(first), np.uint64)
     for offset in range(CHAR_NGRAM):
-        pieces = _mix(pieces + codes[first + offset])
+        pieces = mix(pieces + codes[first + offset])
     hashes = (np.concatenate([whole, pieces]) >> 32).astype(np.uint32)
     all_owners = np.concatenate([np.arange(len(terms)), owner[first]])
     # A long word has many n-grams, and must not outweigh a short one by as much.
@@ -120,11 +120,6 @@ def _hash_ngrams(terms: list[str]) -> tuple[csr_array, np.ndarray]:
     keys, columns = np.unique(hashes, return_inverse=True)
     coordinates = all_owners.astype(np.int32), columns.astype(np.int32)
     return csr_array((weights, coordinates), (len(terms), len(keys))), keys
-
-
-def _mix(values: np.ndarray) -> np.ndarray:
-    values = values * _MULTIPLIER
-    return (values ^ (values >> 29)) * _MULTIPLIER
 
 
 @dataclass(frozen=True)
